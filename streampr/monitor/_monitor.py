@@ -3,48 +3,34 @@
 from __future__ import annotations
 
 import base64
-import math
 import os
 import time as clock
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from .._accumulators.binary import PRAccumulator
 from .._accumulators.labels import BinaryLabels
-from .._accumulators.options import Label, NanPolicy, real_number, whole_number
+from .._accumulators.options import Label, NanPolicy
 from .._histogram.grid import Floats
-from . import _reports as reports
 from ._alerts import Alerts, checked_rules, fit_to_rules
-from ._catalog import COUNTERS, Model
-from ._columns import Where, as_name, read_ids, read_slices, read_where, slice_names
+from ._columns import as_name, read_ids, read_slices
 from ._database import Database, StoreError
-from ._ranges import Range, divide, resolve, whole_panes
-from ._references import Period, Reference, period_span, read_reference
+from ._queries import Filter, Queries
 from ._reports import Report
 from ._rows import read_labelled, read_labels, read_scores
-from ._rules import AlertRule, read_period
+from ._rules import AlertRule
 from ._settings import STORED, Settings, checked_settings
 from ._store import Store
-from ._tally import Tally
-from ._times import TimestampError, event_times, instant, spell_time
+from ._times import TimestampError, event_times
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 _MAX_PAYLOAD = 1 << 16
 
-Filter = Mapping[str, Any] | None
 
-
-def _threshold(value: Any) -> float | None:
-    if value is not None and not math.isfinite(value := real_number(value, "threshold")):
-        raise ValueError(f"threshold is {value!r}: it must be finite")
-    return value
-
-
-class Monitor:
+class Monitor(Queries):
     """Precision and recall of models in production, by event time and slice, with labels that come late.
 
     A call that has returned is on disk, and one that fails has changed nothing. A monitor may be shared
@@ -121,27 +107,7 @@ class Monitor:
     def __reduce__(self) -> Any:
         raise TypeError("a Monitor cannot be copied or pickled: use backup(), or pass a window() instead")
 
-    @property
-    def _settings(self) -> Settings:
-        return self._store.catalog.settings
-
-    @property
-    def options(self) -> dict[str, Any]:
-        """The options in force, with durations in seconds."""
-        return self._settings._asdict()
-
-    @property
-    def alert_rules(self) -> tuple[AlertRule, ...]:
-        return self._rules
-
     # Writing
-
-    @contextmanager
-    def _writing(self, now: float) -> Iterator[None]:
-        with self._store.lock:
-            self._store.catch_up(now)
-            with self._store.writing():
-                yield
 
     def _event_times(self, time: Any, rows: int, now: float) -> Floats:
         try:
@@ -201,214 +167,6 @@ class Monitor:
                 added = self._store.add_labelled(model, checked, times, sliced, batch, now) if rows else 0
             self._labels = labels
         return added
-
-    # Reading
-
-    @contextmanager
-    def _query(
-        self, start: Any, end: Any, last: Any, model: str, where: Filter, by: tuple[str, ...] = ()
-    ) -> Iterator[tuple[Model, Where, Range | None, float]]:
-        now, name, chosen = self._clock(), as_name(model, "model"), read_where(where)
-        with self._store.up_to_date(now):
-            found = self._store.catalog.find(name)
-            found.check_names((*chosen, *by))
-            yield found, chosen, resolve(start, end, last, self._settings.pane, now, found.panes), now
-
-    def _tally(self, model: Model, where: Where, span: Range | None, with_scores: bool = False) -> Tally:
-        return next(self._store.panes.read(model, [model.groups(where)[()]], [span or (0, 0)], with_scores))
-
-    def window(
-        self,
-        start: Any = None,
-        end: Any = None,
-        *,
-        last: Any = None,
-        model: str = "default",
-        where: Filter = None,
-    ) -> PRAccumulator:
-        """The labelled rows from ``start`` up to ``end``, which lie on pane edges, or of all that is kept.
-
-        ``last`` is whole panes that end with the current one, or at ``end``. ``where`` gives slice names
-        a value or a list of values.
-        """
-        with self._query(start, end, last, model, where) as (found, chosen, span, _):
-            return PRAccumulator._from_states(
-                [self._tally(found, chosen, span).labelled()], self._settings.accumulator
-            )
-
-    def report(
-        self,
-        start: Any = None,
-        end: Any = None,
-        *,
-        last: Any = None,
-        model: str = "default",
-        where: Filter = None,
-        threshold: float | None = None,
-    ) -> Report:
-        """The window's ``summary()``, with its confidence interval, label coverage and whether it is final.
-
-        With ``threshold``, also the confusion matrix, precision and recall there.
-        """
-        threshold = _threshold(threshold)
-        with self._query(start, end, last, model, where) as (found, chosen, span, now):
-            return reports.performance(
-                self._tally(found, chosen, span), span, self._settings.pane, now, threshold
-            )
-
-    def history(
-        self,
-        start: Any = None,
-        end: Any = None,
-        *,
-        every: Any = None,
-        last: Any = None,
-        model: str = "default",
-        where: Filter = None,
-        threshold: float | None = None,
-    ) -> list[Report]:
-        """A ``report()`` for each step of length ``every`` (by default a pane), oldest first."""
-        threshold, pane = _threshold(threshold), self._settings.pane
-        width = 1 if every is None else whole_panes(every, "every", pane)
-        with self._query(start, end, last, model, where) as (found, chosen, span, now):
-            has_start, has_end = start is not None or last is not None, end is not None or last is not None
-            steps = divide(span or (0, 0), width, has_start, has_end, found.panes)
-            tallies = self._store.panes.read(found, [found.groups(chosen)[()]], steps)
-            return [
-                reports.performance(tally, step, pane, now, threshold)
-                for step, tally in zip(steps, tallies, strict=True)
-            ]
-
-    def by_slice(
-        self,
-        by: str | Sequence[str],
-        start: Any = None,
-        end: Any = None,
-        *,
-        last: Any = None,
-        model: str = "default",
-        where: Filter = None,
-        threshold: float | None = None,
-    ) -> list[Report]:
-        """A ``report()`` for each value of the slice names ``by`` that has rows, lowest AP first."""
-        threshold, pane, names = _threshold(threshold), self._settings.pane, slice_names(by, "by")
-        with self._query(start, end, last, model, where, names) as (found, chosen, span, now):
-            groups = found.groups(chosen, names)
-            tallies = self._store.panes.read(found, list(groups.values()), [span or (0, 0)])
-            rows = [
-                {
-                    "slice": dict(zip(names, values, strict=True)),
-                    **reports.performance(tally, span, pane, now, threshold),
-                }
-                for values, tally in zip(groups, tallies, strict=True)
-                if tally
-            ]
-        return sorted(
-            rows, key=lambda row: math.inf if row["average_precision"] is None else row["average_precision"]
-        )
-
-    def _reference(self, reference: Any, model: str, where: Where) -> Reference:
-        if isinstance(reference, PRAccumulator):
-            return Reference(state := reference._state(), state)
-        span = period_span(read_period(reference), self._settings.pane)
-        period, cache = Period(as_name(model, "reference_model"), span, where), self._store.cache
-        # A chart asks for the same reference at every step.
-        if cache.get("period") != period:
-            cache.update(reference=read_reference(self._store, period), period=period)
-        slices = cache["reference"]
-        if slices is None:
-            kept = spell_time(self._store.catalog.ledger.horizon * self._settings.pane)
-            raise ValueError(
-                f"the reference begins before {kept}, and retention has dropped what lay there: "
-                "pass a later period, or a PRAccumulator saved from window()"
-            )
-        return slices[()]
-
-    def drift(
-        self,
-        start: Any = None,
-        end: Any = None,
-        *,
-        reference: tuple[Any, Any] | PRAccumulator,
-        reference_model: str | None = None,
-        last: Any = None,
-        model: str = "default",
-        where: Filter = None,
-    ) -> Report:
-        """How far the window's scores, labelled or not, lie from those of a period or of an accumulator."""
-        with self._query(start, end, last, model, where) as (found, chosen, span, _):
-            scored = self._reference(
-                reference, model if reference_model is None else reference_model, chosen
-            ).scored
-            return reports.score_drift(
-                self._tally(found, chosen, span, True), span, self._settings.pane, scored
-            )
-
-    def estimate(
-        self,
-        start: Any = None,
-        end: Any = None,
-        *,
-        reference: tuple[Any, Any] | PRAccumulator,
-        reference_model: str | None = None,
-        last: Any = None,
-        model: str = "default",
-        where: Filter = None,
-    ) -> Report:
-        """The AP to expect from the window's scores if they are calibrated as in the reference.
-
-        It uses none of the window's labels, and so is blind to concept drift.
-        """
-        with self._query(start, end, last, model, where) as (found, chosen, span, _):
-            known = self._reference(
-                reference, model if reference_model is None else reference_model, chosen
-            ).labelled
-            return reports.label_free_estimate(
-                self._tally(found, chosen, span, True), span, self._settings.pane, known
-            )
-
-    def models(self) -> list[Report]:
-        """Each model's name, range of time, slice values and waiting predictions."""
-        with self._store.up_to_date(self._clock()):
-            catalog = self._store.catalog
-            return [
-                {
-                    "model": model.name,
-                    **reports.times(resolve(None, None, None, 1, 0, model.panes), self._settings.pane),
-                    "slices": model.slice_values(),
-                    "n_slices": len(model.slots),
-                    "n_waiting": catalog.ledger.labelling[model.number].waiting,
-                    "last_label_time": catalog.ledger.labelling[model.number].last_label,
-                }
-                for model in catalog.models.values()
-            ]
-
-    def counters(self) -> dict[str, int]:
-        """Totals since the file was made; ``waiting_predictions`` and ``orphan_labels`` are as of now."""
-        with self._store.up_to_date(self._clock()):
-            ledger = self._store.catalog.ledger
-            waiting = sum(labelling.waiting for labelling in ledger.labelling)
-            return {**{name: ledger.counters[name] for name in COUNTERS}, "waiting_predictions": waiting}
-
-    # Alerts
-
-    def check_alerts(self, at: Any = None) -> list[Report]:
-        """Judge every rule on its latest whole window before ``at`` (by default now). Returns the changes."""
-        now = self._clock()
-        moment = now if at is None else instant(at, "at")
-        with self._writing(now):
-            return self._alerts.check(moment, now)
-
-    def alerts(self) -> list[Report]:
-        """The status of each rule and slice, as of the last ``check_alerts``."""
-        with self._store.reading():
-            return self._alerts.statuses()
-
-    def alert_events(self, *, after: int = 0, limit: int = 1000) -> list[Report]:
-        """The changes of state whose ``id`` is above ``after``, oldest first. The last 10,000 are kept."""
-        after, limit = whole_number(after, "after", 0, 2**62), whole_number(limit, "limit", 1, 2**62)
-        with self._store.reading():
-            return self._store.database.read_log("alert", after, limit)
 
     # The file
 
