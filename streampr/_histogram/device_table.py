@@ -175,7 +175,7 @@ class DeviceTable(NamedTuple):
 
     def _by_column(self, part: _Part) -> list[tuple[Keys, Floats]]:
         keys, weights = part.keys.cpu().numpy(), part.weights.cpu().numpy().astype(np.float64)
-        cuts = np.searchsorted(keys, np.arange(1, self.columns) << 32)
+        cuts = np.searchsorted(keys, np.arange(1, self.columns, dtype=np.int64) << 32)
         if self.columns > 1:
             keys = ((keys & 0xFFFF_FFFF) - 2**31).astype(np.int32)
         ordinals = grid.to_ordinals(keys.view(np.float32))

@@ -15,22 +15,22 @@ bool buffers_init(void) {
 static Type type_of(const Py_buffer *view) {
     /* A longer format has a byte order or is unaligned. NumPy's date scalars have an axis but no strides. */
     if (!view->format || !view->format[0] || view->format[1] || (view->ndim && !view->strides))
-        return UNSUPPORTED;
+        return TYPE_NONE;
     uintptr_t offsets = (uintptr_t)view->buf;
     for (int axis = 0; axis < view->ndim; axis++)
         offsets |= (uintptr_t)view->strides[axis];
     if (view->len && offsets & (uintptr_t)(view->itemsize - 1))
-        return UNSUPPORTED;
+        return TYPE_NONE;
     switch (view->format[0]) {
     case '?':
-    case 'B': return UINT8;
-    case 'b': return INT8;
+    case 'B': return TYPE_UINT8;
+    case 'b': return TYPE_INT8;
     case 'i':
     case 'l':
-    case 'q': return view->itemsize == 8 ? INT64 : view->itemsize == 4 ? INT32 : UNSUPPORTED;
-    case 'f': return FLOAT32;
-    case 'd': return FLOAT64;
-    default: return UNSUPPORTED;
+    case 'q': return view->itemsize == 8 ? TYPE_INT64 : view->itemsize == 4 ? TYPE_INT32 : TYPE_NONE;
+    case 'f': return TYPE_FLOAT32;
+    case 'd': return TYPE_FLOAT64;
+    default: return TYPE_NONE;
     }
 }
 
@@ -41,7 +41,7 @@ static bool open_array(Argument *argument, PyObject *object) {
         return false;
     }
     argument->input = (Input){view->buf, view->itemsize, type_of(view)};
-    if (argument->input.type == UNSUPPORTED)
+    if (argument->input.type == TYPE_NONE)
         return false;
     for (int axis = view->ndim - 1; axis >= 0; axis--) {
         if (view->shape[axis] == 1)
@@ -63,12 +63,12 @@ bool argument_open(Argument *argument, PyObject *object) {
     if (PyLong_CheckExact(object) || PyBool_Check(object)) {
         int overflow;
         argument->scalar.whole = PyLong_AsLongLongAndOverflow(object, &overflow);
-        argument->input = (Input){(const char *)&argument->scalar, 8, INT64};
+        argument->input = (Input){(const char *)&argument->scalar, 8, TYPE_INT64};
         return !overflow;
     }
     if (PyFloat_Check(object)) {
         argument->scalar.real = PyFloat_AsDouble(object);
-        argument->input = (Input){(const char *)&argument->scalar, 8, FLOAT64};
+        argument->input = (Input){(const char *)&argument->scalar, 8, TYPE_FLOAT64};
         return true;
     }
     /* NumPy's text scalars show themselves as rows of bytes. */
@@ -88,12 +88,12 @@ void argument_release(Argument *argument) { views_release(&argument->view, 1); }
 
 Type view_open(Py_buffer *view, PyObject *object, int ndim, Type least, Type most) {
     if (PyObject_GetBuffer(object, view, PyBUF_RECORDS_RO) < 0)
-        return UNSUPPORTED;
+        return TYPE_NONE;
     Type type = type_of(view);
     if (view->ndim == ndim && type >= least && type <= most)
         return type;
     PyErr_SetString(PyExc_TypeError, "the kernel got an array of the wrong type or shape");
-    return UNSUPPORTED;
+    return TYPE_NONE;
 }
 
 static bool open_contiguous(Py_buffer *view, PyObject *object, Type type) {
@@ -106,11 +106,11 @@ static bool open_contiguous(Py_buffer *view, PyObject *object, Type type) {
     return true;
 }
 
-bool pins_open(Py_buffer *view, PyObject *object) { return open_contiguous(view, object, INT64); }
+bool pins_open(Py_buffer *view, PyObject *object) { return open_contiguous(view, object, TYPE_INT64); }
 
 bool bins_open(Bins *bins, Py_buffer views[3], PyObject *const arrays[3]) {
     for (int i = 0; i < 3; i++)
-        if (!open_contiguous(&views[i], arrays[i], i ? FLOAT64 : INT64))
+        if (!open_contiguous(&views[i], arrays[i], i ? TYPE_FLOAT64 : TYPE_INT64))
             return false;
     if (views[1].len != views[0].len || views[2].len != views[0].len) {
         PyErr_SetString(PyExc_ValueError, "the kernel got keys and weights of different lengths");

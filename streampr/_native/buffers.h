@@ -26,7 +26,7 @@ bool argument_open(Argument *argument, PyObject *object);
 bool arguments_agree(const Argument *a, const Argument *b);
 void argument_release(Argument *argument);
 
-/* A view with `ndim` axes and a type from `least` to `most`. UNSUPPORTED means that an exception is set. */
+/* A view with `ndim` axes and a type from `least` to `most`. TYPE_NONE means that an exception is set. */
 Type view_open(Py_buffer *view, PyObject *object, int ndim, Type least, Type most);
 /* Borrows three contiguous arrays of one length. False means that an exception is set. */
 bool bins_open(Bins *bins, Py_buffer views[3], PyObject *const arrays[3]);

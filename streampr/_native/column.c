@@ -172,13 +172,13 @@ static void count_block(Column *column, const Rules *rules, const Block *block, 
     column->missed_since_plan += few ? 0 : column->n_waiting - before;
     if (!block->weights) {
         size_t positives = count_positives(block->labels, block->n);
-        column->squares[1] += (double)positives;
-        column->squares[0] += (double)(block->n - positives);
+        column->totals.squares[1] += (double)positives;
+        column->totals.squares[0] += (double)(block->n - positives);
     }
 }
 
 static Demand demand_of(const Batch *batch) {
-    return (Demand){.weighted = batch->weights.data != NULL, .narrow = batch->scores.type == FLOAT32};
+    return (Demand){.weighted = batch->weights.data != NULL, .narrow = input_is_narrow(batch)};
 }
 
 void column_count(Column *column, const Rules *rules, const Batch *batch) {
@@ -209,12 +209,12 @@ static bool check_then_count(Column *column, const Rules *rules, const Admitted 
     const size_t n = given->n;
     const Grid grid = grid_of(column, rules);
     uint8_t *codes = (uint8_t *)(places + n);
-    const Batch batch = {n, {(const char *)codes, 1, UINT8}, given->scores, given->weights};
-    double squares[2] = {column->squares[0], column->squares[1]};
+    const Batch batch = {n, {(const char *)codes, 1, TYPE_UINT8}, given->scores, given->weights};
+    Totals totals = column->totals;
     bool tabled = can_use_table(column, n, given->weights.data != NULL);
     Scratch scratch;
     for (size_t start = 0; start < n; start += BLOCK) {
-        if (!input_check(admitted, given, start, codes + start, squares))
+        if (!input_check(admitted, given, start, codes + start, &totals))
             return false;
         if ((tabled = tabled && !input_has_skipped(codes + start, MIN(n - start, BLOCK)))) {
             Block block = input_block(&batch, start, &scratch);
@@ -222,7 +222,7 @@ static bool check_then_count(Column *column, const Rules *rules, const Admitted 
             table_find(column->table, &grid, &block, places + start);
         }
     }
-    memcpy(column->squares, squares, sizeof squares);
+    column->totals = totals;
     for (size_t start = 0; tabled && start < n; start += BLOCK) {
         Block block = input_block(&batch, start, &scratch);
         count_block(column, rules, &block, places + start);
@@ -252,7 +252,7 @@ bool column_try_count_one(Column *column, const Rules *rules, const Admitted *ad
         !column_reserve(column, rules, 1))
         return false;
     column->waiting[column->n_waiting++] = (Row){ordinal_of(score), 2 * positive - 1};
-    column->squares[positive]++;
+    column->totals.squares[positive]++;
     column->rows++;
     if (column->n_waiting > waiting_limit(column, rules))
         keep_house(column, rules, (Demand){0});

@@ -24,7 +24,7 @@ typedef struct {
     size_t n_waiting, capacity;
     Table *table;
     uint64_t rows, rows_at_plan, missed_since_plan;
-    double squares[2]; /* by label: see read() in _histogram/store.py */
+    Totals totals;
 } Column;
 
 /* False means no memory, and no count has changed. */

@@ -25,7 +25,7 @@ DEFINE_GATHER(gather_float, float)
 DEFINE_GATHER(gather_double, double)
 
 INLINE const double *gather_weights(Input weights, size_t n, double *restrict spare) {
-    if (weights.type == FLOAT64)
+    if (weights.type == TYPE_FLOAT64)
         return gather_double(weights, n, spare);
     float room[BLOCK];
     const float *narrow = gather_float(weights, n, room);
@@ -52,7 +52,7 @@ INLINE const double *gather_weights(Input weights, size_t n, double *restrict sp
 
 VECTORISED static bool check_labels(const Admitted *admitted, Input labels, size_t n,
                                     uint8_t *restrict codes) {
-    if (labels.type == INT64 && admitted->positive == 1 && (admitted->negative & ~1) == 0) {
+    if (labels.type == TYPE_INT64 && admitted->positive == 1 && (admitted->negative & ~1) == 0) {
         /* The usual case needs no comparisons. */
         int64_t spare[BLOCK], seen = 0, always = 1;
         const int64_t *values = gather_int64(labels, n, spare);
@@ -65,12 +65,12 @@ VECTORISED static bool check_labels(const Admitted *admitted, Input labels, size
             return true;
     }
     switch (labels.type) {
-    case INT8: CHECK_LABELS(int8_t, gather_int8, uint8_t);
-    case UINT8: CHECK_LABELS(uint8_t, gather_uint8, uint8_t);
-    case INT32: CHECK_LABELS(int32_t, gather_int32, uint32_t);
-    case INT64: CHECK_LABELS(int64_t, gather_int64, uint64_t);
-    case FLOAT32: CHECK_LABELS(float, gather_float, uint32_t);
-    case FLOAT64: CHECK_LABELS(double, gather_double, uint64_t);
+    case TYPE_INT8: CHECK_LABELS(int8_t, gather_int8, uint8_t);
+    case TYPE_UINT8: CHECK_LABELS(uint8_t, gather_uint8, uint8_t);
+    case TYPE_INT32: CHECK_LABELS(int32_t, gather_int32, uint32_t);
+    case TYPE_INT64: CHECK_LABELS(int64_t, gather_int64, uint64_t);
+    case TYPE_FLOAT32: CHECK_LABELS(float, gather_float, uint32_t);
+    case TYPE_FLOAT64: CHECK_LABELS(double, gather_double, uint64_t);
     default: return false;
     }
 }
@@ -86,7 +86,7 @@ VECTORISED static bool check_labels(const Admitted *admitted, Input labels, size
     } while (0)
 
 VECTORISED static bool check_scores(Input scores, size_t n) {
-    if (scores.type == FLOAT32)
+    if (scores.type == TYPE_FLOAT32)
         CHECK_SCORES(float, gather_float, uint32_t);
     CHECK_SCORES(double, gather_double, uint64_t);
 }
@@ -157,16 +157,15 @@ Ahead input_ahead(const Batch *batch, size_t start) {
     return ahead;
 }
 
-bool input_check(const Admitted *admitted, const Batch *batch, size_t start, uint8_t *codes,
-                 double squares[2]) {
+bool input_check(const Admitted *admitted, const Batch *batch, size_t start, uint8_t *codes, Totals *totals) {
     const size_t n = MIN(batch->n - start, BLOCK);
     const Input labels = from(batch->labels, start), scores = from(batch->scores, start);
     const bool weighted = batch->weights.data != NULL;
-    if (scores.type < FLOAT32 || (scores.type == FLOAT32 ? 4 : 8) > admitted->score_size ||
-        (weighted && batch->weights.type < FLOAT32))
+    if (scores.type < TYPE_FLOAT32 || (scores.type == TYPE_FLOAT32 ? 4 : 8) > admitted->score_size ||
+        (weighted && batch->weights.type < TYPE_FLOAT32))
         return false;
     return check_labels(admitted, labels, n, codes) && check_scores(scores, n) &&
-           (!weighted || check_weights(admitted, from(batch->weights, start), n, codes, squares));
+           (!weighted || check_weights(admitted, from(batch->weights, start), n, codes, totals->squares));
 }
 
 Block input_block(const Batch *batch, size_t start, Scratch *scratch) {
@@ -174,7 +173,7 @@ Block input_block(const Batch *batch, size_t start, Scratch *scratch) {
     Block block = {.n = n, .labels = gather_uint8(from(batch->labels, start), n, scratch->labels)};
     for (int which = 0; which < 3; which++)
         block.ahead.data[which] = (const char *)block.labels;
-    if (batch->scores.type == FLOAT32)
+    if (batch->scores.type == TYPE_FLOAT32)
         block.narrow = gather_float(from(batch->scores, start), n, scratch->narrow);
     else
         block.wide = gather_double(from(batch->scores, start), n, scratch->wide);
@@ -194,9 +193,9 @@ void input_fill_tile(const Batch *first, Tile *restrict tile) {
 }
 
 Batch input_tile_column(const Tile *tile, size_t column, const Batch *like) {
-    const Input codes = {(const char *)tile->codes[column], 1, UINT8};
+    const Input codes = {(const char *)tile->codes[column], 1, TYPE_UINT8};
     return (Batch){
-        like->n, codes, {(const char *)tile->scores[column], sizeof(float), FLOAT32}, like->weights};
+        like->n, codes, {(const char *)tile->scores[column], sizeof(float), TYPE_FLOAT32}, like->weights};
 }
 
 void input_leave_out_skipped(Block *block, Scratch *scratch) {

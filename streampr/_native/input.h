@@ -4,7 +4,7 @@
 
 #include "table.h"
 
-typedef enum { UNSUPPORTED, INT8, UINT8, INT32, INT64, FLOAT32, FLOAT64 } Type;
+typedef enum { TYPE_NONE, TYPE_INT8, TYPE_UINT8, TYPE_INT32, TYPE_INT64, TYPE_FLOAT32, TYPE_FLOAT64 } Type;
 
 /* Aligned values in native byte order. `data` is NULL for an absent argument. */
 typedef struct {
@@ -26,6 +26,14 @@ typedef struct {
     bool fractional;
 } Admitted;
 
+/* What rows leave behind beside their counts: see read() in _histogram/store.py. */
+typedef struct {
+    double squares[2]; /* by label */
+} Totals;
+
+/* Whether the batch's blocks have `narrow` scores. */
+INLINE bool input_is_narrow(const Batch *batch) { return batch->scores.type == TYPE_FLOAT32; }
+
 typedef struct {
     uint8_t labels[BLOCK];
     float narrow[BLOCK];
@@ -46,8 +54,7 @@ Batch input_tile_column(const Tile *tile, size_t column, const Batch *like);
 
 /* Whether every row of the block from `start` is admitted. Writes their labels as codes, 2 for an ignored
  * one, and adds up their squared weights by label. */
-bool input_check(const Admitted *admitted, const Batch *batch, size_t start, uint8_t *codes,
-                 double squares[2]);
+bool input_check(const Admitted *admitted, const Batch *batch, size_t start, uint8_t *codes, Totals *totals);
 
 /* The block from `start` of a batch whose labels are codes. */
 Block input_block(const Batch *batch, size_t start, Scratch *scratch);

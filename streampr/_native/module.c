@@ -138,16 +138,16 @@ static Input column_of(const Py_buffer *view, size_t column, Type type) {
 
 static bool add_columns(Store *self, const Py_buffer views[3], Type score_type) {
     const size_t n = (size_t)views[0].shape[0], n_columns = self->rules.n_columns;
-    const Input weights = {views[2].buf, views[2].obj ? views[2].strides[0] : 0, FLOAT64};
+    const Input weights = {views[2].buf, views[2].obj ? views[2].strides[0] : 0, TYPE_FLOAT64};
     PyThreadState *thread = begin_work(self, n * n_columns);
     bool room = true;
     for (size_t c = 0; room && c < n_columns; c++)
         room = column_reserve(&self->columns[c], &self->rules, n);
-    const bool tiled = n <= BLOCK && score_type == FLOAT32 && views[0].strides[1] == 1 &&
+    const bool tiled = n <= BLOCK && score_type == TYPE_FLOAT32 && views[0].strides[1] == 1 &&
                        views[1].strides[1] == sizeof(float);
     Tile tile;
     for (size_t c = 0; c < n_columns; c++) {
-        Batch batch = {n, column_of(&views[0], c, UINT8), column_of(&views[1], c, score_type), weights};
+        Batch batch = {n, column_of(&views[0], c, TYPE_UINT8), column_of(&views[1], c, score_type), weights};
         if (tiled && c < n_columns - n_columns % TILE_COLUMNS) {
             if (c % TILE_COLUMNS == 0)
                 input_fill_tile(&batch, &tile);
@@ -170,9 +170,10 @@ static PyObject *store_add(PyObject *object, PyObject *args) {
     Py_buffer views[3] = {{0}};
     Type score_type;
     if (PyArg_ParseTuple(args, "OOOO", &codes, &scores, &weights, &ledger) &&
-        view_open(&views[0], codes, 2, UINT8, UINT8) &&
-        (score_type = view_open(&views[1], scores, 2, FLOAT32, FLOAT64)) &&
-        (weights == Py_None || view_open(&views[2], weights, 1, FLOAT64, FLOAT64)) && is_free(self)) {
+        view_open(&views[0], codes, 2, TYPE_UINT8, TYPE_UINT8) &&
+        (score_type = view_open(&views[1], scores, 2, TYPE_FLOAT32, TYPE_FLOAT64)) &&
+        (weights == Py_None || view_open(&views[2], weights, 1, TYPE_FLOAT64, TYPE_FLOAT64)) &&
+        is_free(self)) {
         const Py_ssize_t *shape = views[0].shape;
         if ((size_t)shape[1] != self->rules.n_columns || views[1].shape[0] != shape[0] ||
             views[1].shape[1] != shape[1] || (views[2].obj && views[2].shape[0] != shape[0]))
@@ -292,10 +293,10 @@ static PyObject *store_read(PyObject *object, PyObject *argument) {
     const Bins *bins = &column->bins;
     const Py_ssize_t size = (Py_ssize_t)bins->n * 8;
     self->busy = true;
-    PyObject *result =
-        Py_BuildValue("iy#y#y#dd", column->level, size ? (const char *)bins->keys : "", size,
-                      size ? (const char *)bins->positive : "", size,
-                      size ? (const char *)bins->negative : "", size, column->squares[1], column->squares[0]);
+    PyObject *result = Py_BuildValue("iy#y#y#dd", column->level, size ? (const char *)bins->keys : "", size,
+                                     size ? (const char *)bins->positive : "", size,
+                                     size ? (const char *)bins->negative : "", size,
+                                     column->totals.squares[1], column->totals.squares[0]);
     self->busy = false;
     return result;
 }

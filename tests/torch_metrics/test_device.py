@@ -151,6 +151,15 @@ def test_many_classes_with_a_level_each(device, small_buffer, host_rows, kind, w
     assert sum(host_rows) <= 200 or (weighted and device.type == "mps")
 
 
+def test_classes_stay_apart_where_numpy_counts_in_32_bits(device, small_buffer, monkeypatch):
+    """NumPy 1 on Windows makes int32 of Python's integers."""
+    arange = np.arange
+    monkeypatch.setattr(np, "arange", lambda *ends, dtype=np.int32: arange(*ends, dtype=dtype))
+    tensors = many_class_case(MulticlassPRAccumulator, weighted=False)
+    options = {"max_bins": 64, "ignore_index": -1, "nan_policy": "omit"}
+    assert_same_bytes(lambda: MulticlassPRAccumulator(5, **options), tensors, device)
+
+
 def test_narrow_class_numbers_do_not_wrap(device, small_buffer):
     generator = torch.Generator().manual_seed(0)
     labels = torch.randint(0, 256, (60,), generator=generator).to(torch.uint8)
