@@ -8,7 +8,9 @@ from setuptools import Extension, setup
 
 # The buffer protocol joined the stable ABI in Python 3.11, and free-threaded builds have no stable ABI.
 STABLE_ABI = sys.version_info >= (3, 11) and not sysconfig.get_config_var("Py_GIL_DISABLED")
-FLAGS = ["/O2"] if sys.platform == "win32" else ["-O3", "-fno-trapping-math", "-fvisibility=hidden"]
+MSVC = "MSC" in sys.version
+# MSVC knows `restrict` only as C11.
+FLAGS = ["/O2", "/std:c11"] if MSVC else ["-O3", "-fno-trapping-math", "-fvisibility=hidden"]
 
 kernel = Extension(
     "streampr._kernel",
@@ -16,7 +18,7 @@ kernel = Extension(
     depends=sorted(glob("streampr/_native/*.h")),
     define_macros=[("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],
     extra_compile_args=FLAGS,
-    libraries=[] if sys.platform == "win32" else ["m"],
+    libraries=[] if MSVC else ["m"],
     py_limited_api=STABLE_ABI,
     optional=True,
 )

@@ -58,8 +58,7 @@ def point_after(counts: Counts, bins: int, threshold: float, exact: bool = True)
     """The point at which the top ``bins`` bins are predicted positive."""
     if not bins:
         return OperatingPoint(threshold, 0.0, 0.0, counts.n_positive, counts.n_negative, exact)
-    cells = (counts.tp, counts.fp, counts.fn, counts.tn)
-    tp, fp, fn, tn = (float(cell[bins - 1]) for cell in cells)
+    tp, fp, fn, tn = (float(sums[bins - 1]) for sums in (counts.tp, counts.fp, counts.fn, counts.tn))
     return OperatingPoint(threshold, tp, fp, fn, tn, exact)
 
 

@@ -71,12 +71,12 @@ def mean_precision_over(
 def _is_heavy(weight: Floats, typical: float) -> NDArray[np.bool_]:
     """Which of the open bins so outweigh their neighbours that they are likely one repeated score."""
     heavy = np.zeros(len(weight), bool)
-    windows = sliding_window_view(weight, min(_NEIGHBOURS, len(weight)))
+    groups = sliding_window_view(weight, min(_NEIGHBOURS, len(weight)))
     candidates = np.flatnonzero(
         weight / _HEAVY_FACTOR > weight.min() + typical * (_HEAVY_ROWS / _HEAVY_FACTOR)
     )
-    around = windows[np.clip(candidates - _NEIGHBOURS // 2, 0, len(windows) - 1)]
-    median = np.sort(around, axis=1)[:, (windows.shape[1] - 1) // 2]
+    around = groups[np.clip(candidates - _NEIGHBOURS // 2, 0, len(groups) - 1)]
+    median = np.sort(around, axis=1)[:, (groups.shape[1] - 1) // 2]
     heavy[candidates] = (weight[candidates] - _HEAVY_ROWS * typical) / _HEAVY_FACTOR > median
     return heavy
 

@@ -121,7 +121,7 @@ static void keep_house(Column *column, const Rules *rules, Demand demand) {
         plan_table(column, rules, demand);
 }
 
-static void wait(Column *column, const Block *block) {
+static void add_to_waiting(Column *column, const Block *block) {
     int64_t ordinals[BLOCK];
     block_ordinals(block, ordinals);
     Row *rows = column->waiting;
@@ -166,7 +166,7 @@ static void count_block(Column *column, const Rules *rules, const Block *block, 
         Grid grid = grid_of(column, rules);
         column->n_waiting += table_count(column->table, &grid, block, places, column->waiting + before);
     } else {
-        wait(column, block);
+        add_to_waiting(column, block);
     }
     column->rows += block->n;
     column->missed_since_plan += few ? 0 : column->n_waiting - before;

@@ -1,4 +1,5 @@
-/* What differs between compilers. Tests set STREAMPR_VECTOR_BITS to 256, or to 0 for the plain loops. */
+/* What differs between compilers. Tests set STREAMPR_VECTOR_BITS to 256, or to 0 for the plain loops, and
+ * STREAMPR_STANDARD_C for what MSVC gets. */
 #ifndef STREAMPR_COMPILER_H
 #define STREAMPR_COMPILER_H
 
@@ -20,7 +21,7 @@
 #define VECTORISED
 #endif
 
-#ifdef __GNUC__
+#if defined(__GNUC__) && !defined(STREAMPR_STANDARD_C)
 #define INLINE static inline __attribute__((always_inline))
 #define RARE static __attribute__((noinline))
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
@@ -35,9 +36,10 @@
 #define PREFETCH(address) ((void)(address))
 #define PREFETCH_ONCE(address) ((void)(address))
 #define UNROLLED
-#define restrict __restrict
 #endif
 
+#undef MIN
+#undef MAX
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 

@@ -10,7 +10,9 @@ VECTORISED static void unpinned_points(int level, const int64_t *restrict ordina
         points[i] = (uint64_t)ordinal - HALF < ONE - HALF ? folded : ordinal & mask;
     }
     for (size_t i = 0; level > 52 && i < n; i++) {
-        int64_t least = ordinals[i] == INFINITE ? INFINITE : ordinals[i] >= ONE ? ONE : -INFINITE;
+        int64_t least = ordinals[i] == INFINITE_BITS ? INFINITE_BITS
+                        : ordinals[i] >= ONE         ? ONE
+                                                     : -INFINITE_BITS;
         points[i] = MAX(points[i], least);
     }
 }
@@ -21,7 +23,7 @@ void grid_points(const Grid *grid, const int64_t *restrict ordinals, int64_t *re
     int64_t below = INT64_MAX, above = INT64_MIN;
     for (size_t i = 0; grid->n_pins && i < n; i++) {
         if (ordinals[i] < below || ordinals[i] >= above) {
-            size_t next = lower_bound(grid->pins, grid->n_pins, MIN(ordinals[i], INFINITE) + 1);
+            size_t next = lower_bound(grid->pins, grid->n_pins, MIN(ordinals[i], INFINITE_BITS) + 1);
             below = next ? grid->pins[next - 1] : INT64_MIN;
             above = next < grid->n_pins ? grid->pins[next] : INT64_MAX;
         }

@@ -7,7 +7,7 @@
 #define MAX_LEVEL 62
 #define HALF INT64_C(0x3FE0000000000000)
 #define ONE INT64_C(0x3FF0000000000000)
-#define INFINITE INT64_C(0x7FF0000000000000)
+#define INFINITE_BITS INT64_C(0x7FF0000000000000)
 /* The range of normal float32 magnitudes. */
 #define FLOAT32_LEAST ((int64_t)(1023 - 126) << 52)
 #define FLOAT32_BEYOND ((int64_t)(1023 + 128) << 52)

@@ -9,7 +9,7 @@
 #define NEIGHBOURS 9
 #define LANES 8
 
-enum { POINT, OPEN, HEAVY };
+enum { POINT_BIN, OPEN_BIN, HEAVY_BIN };
 
 /* A sum in an order that can be vectorised. It overwrites the LANES values after the last. */
 INLINE double padded_sum(double *values, size_t n) {
@@ -34,21 +34,21 @@ static double harmonic_sum(double start, double count) {
     return sum + log1p((high - low) * a) - (high - low) * a * b * series;
 }
 
-/* `inverse` is 1 / (above + (length + 1) / 2). With `far` false, the length must be small beside that. */
+/* `inverse` is 1 / (above + (length + 1) / 2). With `wide` false, the length must be small beside that. */
 INLINE double mean_precision_over(double hits, double rate, double above, double length, double inverse,
-                                  bool far) {
+                                  bool wide) {
     double central = (hits + rate * (length + 1) * 0.5) * inverse;
-    double unit = inverse * inverse, span = length * length * unit;
+    double unit = inverse * inverse, extent = length * length * unit;
     double bend =
-        (span - unit) * (1.0 / 12 + span * (3.0 / 240 + span * (3.0 / 1344) - unit * (18.0 / 1344)) -
-                         unit * (7.0 / 240 - unit * (31.0 / 1344)));
-    if (far && length * inverse > SERIES_BELOW)
+        (extent - unit) * (1.0 / 12 + extent * (3.0 / 240 + extent * (3.0 / 1344) - unit * (18.0 / 1344)) -
+                           unit * (7.0 / 240 - unit * (31.0 / 1344)));
+    if (wide && length * inverse > SERIES_BELOW)
         bend = harmonic_sum(above, length) / (length * inverse) - 1;
     return central + (central - rate) * bend;
 }
 
 INLINE Bounded terms_of(double p, double n, double hits, double above, bool is_open, bool is_mixed,
-                        bool far) {
+                        bool wide) {
     double m = p + n;
     /* Four inverses for one division. Counts are below 2^53, so their product is finite. */
     double a = above + (is_open ? p : m), b = above + n + (p + 1) * 0.5, c = above + (m + 1) * 0.5, d = m - 1;
@@ -56,15 +56,15 @@ INLINE Bounded terms_of(double p, double n, double hits, double above, bool is_o
     d = MAX(d, 1);
     double ab = a * b, cd = c * d, all = 1 / (ab * cd), over_ab = all * cd, over_cd = all * ab;
     double rate = (p - 1) * over_cd * c;
-    double upper = (hits + p) * (far ? 1 / a : over_ab * b);
-    double lower = mean_precision_over(hits, 1, above + n, p, over_ab * a, far);
-    double estimate = mean_precision_over(hits + 1 - rate, rate, above, m, over_cd * d, far);
-    estimate = is_mixed ? estimate : far ? (hits + p) / (above + m) : upper;
+    double upper = (hits + p) * (wide ? 1 / a : over_ab * b);
+    double lower = mean_precision_over(hits, 1, above + n, p, over_ab * a, wide);
+    double estimate = mean_precision_over(hits + 1 - rate, rate, above, m, over_cd * d, wide);
+    estimate = is_mixed ? estimate : wide ? (hits + p) / (above + m) : upper;
     return (Bounded){p * estimate, p * (is_open ? lower : upper), p * upper};
 }
 
-INLINE bool is_far(double m, double above, int32_t kind) {
-    return (m > SERIES_BELOW * above) | (kind == HEAVY);
+INLINE bool is_wide(double m, double above, int32_t kind) {
+    return (m > SERIES_BELOW * above) | (kind == HEAVY_BIN);
 }
 
 VECTORISED static void add_terms(const double *restrict p, const double *restrict n,
@@ -75,17 +75,19 @@ VECTORISED static void add_terms(const double *restrict p, const double *restric
     int32_t kinds[BLOCK];
     for (size_t i = 0; i < size; i++)
         kinds[i] = narrow_kinds[i];
-    uint64_t any_far = 0;
+    uint64_t any_wide = 0;
     for (size_t i = 0; i < size; i++) {
-        Bounded term = terms_of(p[i], n[i], hits[i], above[i], kinds[i] != POINT, kinds[i] != POINT, false);
+        Bounded term =
+            terms_of(p[i], n[i], hits[i], above[i], kinds[i] != POINT_BIN, kinds[i] != POINT_BIN, false);
         terms[0][i] = term.estimate;
         terms[1][i] = term.lower;
         terms[2][i] = term.upper;
-        any_far |= is_far(p[i] + n[i], above[i], kinds[i]);
+        any_wide |= is_wide(p[i] + n[i], above[i], kinds[i]);
     }
-    for (size_t i = 0; any_far && i < size; i++) {
-        if (p[i] > 0 && is_far(p[i] + n[i], above[i], kinds[i])) {
-            Bounded term = terms_of(p[i], n[i], hits[i], above[i], kinds[i] != POINT, kinds[i] == OPEN, true);
+    for (size_t i = 0; any_wide && i < size; i++) {
+        if (p[i] > 0 && is_wide(p[i] + n[i], above[i], kinds[i])) {
+            Bounded term =
+                terms_of(p[i], n[i], hits[i], above[i], kinds[i] != POINT_BIN, kinds[i] == OPEN_BIN, true);
             terms[0][i] = term.estimate;
             terms[1][i] = term.lower;
             terms[2][i] = term.upper;
@@ -108,8 +110,8 @@ static bool is_heavy(const double *weights, size_t n, size_t i) {
 VECTORISED static bool may_have_heavy(const double *weights, size_t start, size_t stop) {
     uint64_t found = 0;
     for (size_t i = start; i < stop; i++) {
-        double near = MIN(weights[i - 1], weights[i - 2]), farther = MIN(weights[i - 3], weights[i - 4]);
-        found |= MIN(near, farther) * HEAVY_FACTOR + HEAVY_ROWS < weights[i];
+        double nearer = MIN(weights[i - 1], weights[i - 2]), farther = MIN(weights[i - 3], weights[i - 4]);
+        found |= MIN(nearer, farther) * HEAVY_FACTOR + HEAVY_ROWS < weights[i];
     }
     return found;
 }
@@ -143,9 +145,9 @@ VECTORISED static void classify(const Bins *bins, const Grid *grid, uint8_t *res
         for (size_t i = start; i < stop; i++) {
             if (!is_heavy(weights, n_open, i))
                 continue;
-            for (; rank < i || kinds[bin] == POINT; bin++)
-                rank += kinds[bin] != POINT;
-            kinds[bin] = HEAVY;
+            for (; rank < i || kinds[bin] == POINT_BIN; bin++)
+                rank += kinds[bin] != POINT_BIN;
+            kinds[bin] = HEAVY_BIN;
         }
     }
 }

@@ -40,7 +40,7 @@ static void choose_hot_bin(Table *table, const Bins *bins, const Grid *grid) {
 }
 
 Table *table_plan(const Bins *bins, const Grid *grid, const Demand *demand) {
-    Table *table = windows_plan(bins, grid, demand);
+    Table *table = spans_plan(bins, grid, demand);
     table = table || !demand->repeating ? table : hash_plan(bins, grid, demand);
     if (table)
         choose_hot_bin(table, bins, grid);
@@ -80,7 +80,7 @@ RARE size_t wrapped(Table *table, const Grid *grid, const Block *block, size_t i
     int64_t ordinal = ordinal_at(block, i);
     size_t slot = place / 2;
     bool blocked =
-        slot == NO_SLOT || (!table->hash_bits && windows_is_pinned(&table->windows, grid, slot, ordinal));
+        slot == NO_SLOT || (!table->hash_bits && spans_is_pinned(&table->spans, grid, slot, ordinal));
     if (blocked)
         table_block_slot(table, slot);
     return hand_back(block, i, ordinal, blocked ? 1.0 : UINT16_MAX + 1.0, missed, n);
@@ -96,7 +96,7 @@ void table_find(const Table *table, const Grid *grid, const Block *block, uint32
     if (table->hash_bits)
         hash_find(table, grid, block, places);
     else
-        windows_find(&table->windows, grid->level, block, places);
+        spans_find(&table->spans, grid->level, block, places);
     if (table->hot_slot)
         spread_hot_rows(table->hot_slot, (uint32_t)table->n_slots, places, (uint32_t)block->n);
 }
@@ -155,7 +155,7 @@ bool table_drain(Table *table, const Grid *grid, Bins *bins) {
     table_clear(table, table->n_slots, SPARE_SLOTS);
     if (table->hash_bits)
         hash_drain(table, bins);
-    else if (!windows_drain(table, grid, bins))
+    else if (!spans_drain(table, grid, bins))
         return false;
     table->dirty = false;
     return true;

@@ -3,7 +3,7 @@
  * It is planned from the bins seen so far and never grows. Each bin that it covers has a *slot* of two
  * counters, and a row that finds none is handed back to wait with the others. There are two layouts:
  *
- * - Windows (windows.c), for scores that fill stretches of the grid. A score's *cell* is its magnitude,
+ * - Spans (spans.c), for scores that fill stretches of the grid. A score's *notch* is its magnitude,
  *   or in [0.5, 1) its distance from 1, without the bits that the level drops.
  * - A hash of the known keys (hash.c), for scores that repeat but lie far apart.
  */
@@ -16,23 +16,23 @@ enum { NO_SLOT, ZERO_SLOT, FIRST_SLOT };
 /* They follow a table's `n_slots`. */
 #define SPARE_SLOTS 8
 
-/* Window 2s covers open bins of segment s, and window 2s + 1 its point bins. */
+/* Span 2s covers open bins of segment s, and span 2s + 1 its point bins. */
 enum { BELOW_ZERO, BELOW_HALF, BELOW_ONE, FROM_ONE, SEGMENTS };
-#define WINDOWS (2 * SEGMENTS)
+#define SPANS (2 * SEGMENTS)
 
-/* Window w has the cells from (high[w] << 32) + low[w] on. It never crosses a multiple of 2^32. */
+/* Span w has the notches from (high[w] << 32) + low[w] on. It never crosses a multiple of 2^32. */
 typedef struct {
-    uint32_t high[WINDOWS], low[WINDOWS], length[WINDOWS], first_slot[WINDOWS];
+    uint32_t high[SPANS], low[SPANS], length[SPANS], first_slot[SPANS];
     bool narrow; /* only normal float32 magnitudes are covered, so float32 bits can be mapped as they are */
-} Windows;
+} Spans;
 
 typedef struct {
     size_t nbytes, n_slots;
     bool weighted;    /* the counters are double, not uint16_t */
     bool dirty;       /* it may hold counts */
-    int hash_bits;    /* 0 for the window layout */
+    int hash_bits;    /* 0 for the span layout */
     bool narrow_keys; /* the hash holds float32 bits */
-    Windows windows;
+    Spans spans;
     int64_t hot_key;   /* a bin with so many rows that they would queue for one counter */
     uint32_t hot_slot; /* its slot, or NO_SLOT; its rows take turns on the spare slots instead */
     double storage[];  /* the counters, then a hash's keys */
@@ -100,10 +100,10 @@ INLINE void table_clear(Table *table, size_t slot, size_t n) {
         memset((uint16_t *)table->storage + 2 * slot, 0, n * slot_bytes(false));
 }
 
-Table *windows_plan(const Bins *bins, const Grid *grid, const Demand *demand);
-void windows_find(const Windows *windows, int level, const Block *block, uint32_t *restrict places);
-bool windows_is_pinned(const Windows *windows, const Grid *grid, size_t slot, int64_t ordinal);
-bool windows_drain(Table *table, const Grid *grid, Bins *bins);
+Table *spans_plan(const Bins *bins, const Grid *grid, const Demand *demand);
+void spans_find(const Spans *spans, int level, const Block *block, uint32_t *restrict places);
+bool spans_is_pinned(const Spans *spans, const Grid *grid, size_t slot, int64_t ordinal);
+bool spans_drain(Table *table, const Grid *grid, Bins *bins);
 
 Table *hash_plan(const Bins *bins, const Grid *grid, const Demand *demand);
 void hash_find(const Table *table, const Grid *grid, const Block *block, uint32_t *restrict places);
