@@ -1,15 +1,17 @@
 """Streaming precision-recall curves and average precision, in bounded memory."""
 
-import importlib as _importlib
+import copyreg as _copyreg
 import typing as _typing
 
-from ._accumulators.binary import PRAccumulator
-from ._accumulators.stored import from_bytes, load
-from ._measures.results import Curve, Interval, OperatingPoint, UndefinedMetricWarning
+from . import _accumulators
+from ._accumulators import PRAccumulator, from_bytes, load
+from ._errors import InputError
+from ._measures import Curve, Interval, OperatingPoint, UndefinedMetricWarning
 from ._version import __version__
 
 __all__ = [
     "Curve",
+    "InputError",
     "Interval",
     "MulticlassPRAccumulator",
     "MultilabelPRAccumulator",
@@ -23,25 +25,21 @@ __all__ = [
     "load",
 ]
 
-# These load on first use, which keeps ``import streampr`` quick.
-_LATER = {
-    "MulticlassPRAccumulator": "many",
-    "MultilabelPRAccumulator": "many",
-    "RankingAccumulator": "ranking",
-    "RollingPRAccumulator": "rolling",
-}
+
+def _result(name: str, *fields: _typing.Any) -> _typing.Any:
+    """Pickles hold the name of this function or of ``from_bytes``, and so outlast any private module."""
+    return globals()[name](*fields)
 
 
-def _publish(value: _typing.Any) -> _typing.Any:
-    """Pickles and reprs show the public name, which stays when a private module moves."""
-    value.__module__ = __name__
-    globals()[value.__name__] = value
-    return value
+def _reduce(result: _typing.Any) -> tuple[_typing.Any, ...]:
+    return _result, (type(result).__name__, *(getattr(result, field) for field in result.__match_args__))
 
 
-for _name in set(__all__) - {"__version__", *_LATER}:
-    _publish(globals()[_name])
+from_bytes.__module__ = load.__module__ = __name__
+for _class in (Curve, Interval, OperatingPoint):
+    _copyreg.pickle(_class, _reduce)
 
+# The other accumulators load on first use, which keeps ``import streampr`` quick.
 if _typing.TYPE_CHECKING:
     from ._accumulators.many import MulticlassPRAccumulator, MultilabelPRAccumulator
     from ._accumulators.ranking import RankingAccumulator
@@ -49,9 +47,10 @@ if _typing.TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> _typing.Any:
-        if name not in _LATER:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return _publish(getattr(_importlib.import_module(f"{__name__}._accumulators.{_LATER[name]}"), name))
+        for kind, (_, class_name) in _accumulators.CLASSES.items():
+            if name == class_name:
+                return globals().setdefault(name, _accumulators.find_class(kind))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:
-        return sorted({*globals(), *_LATER})
+        return sorted({*globals(), *__all__})

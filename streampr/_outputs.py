@@ -12,9 +12,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from ._accumulators.arrays import Source
-from ._accumulators.binary import PRAccumulator
-from ._accumulators.many import MulticlassPRAccumulator, MultilabelPRAccumulator
+from . import MulticlassPRAccumulator, MultilabelPRAccumulator
+from ._accumulators import PRAccumulator
+from ._input import Source
 
 Task = Literal["binary", "multiclass", "multilabel"]
 Average = Literal["macro", "micro", "weighted"]

@@ -9,8 +9,8 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
-from ._accumulators.binary import PRAccumulator
-from ._accumulators.options import whole_number
+from ._accumulators import PRAccumulator
+from ._input import whole_number
 from ._optional import needs
 
 with needs("streampr.dask", extra="dask"):

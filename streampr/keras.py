@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ._accumulators.options import whole_number
+from ._input import whole_number
 from ._optional import needs
 from ._outputs import Average, OutputCounter, Task, checked_average, choose, log_entries
 

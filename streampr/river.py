@@ -8,13 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ._accumulators.binary import PRAccumulator
-from ._accumulators.options import DEFAULT_MAX_BINS, Label, NanPolicy
-from ._accumulators.stored import from_bytes
-from ._histogram import dtypes, grid
-from ._histogram.histogram import merge_states
-from ._histogram.state import MIN_BINS, State
-from ._histogram.subtract import subtract
+from ._accumulators import PRAccumulator, from_bytes, from_states, labels_of
+from ._histogram import MIN_BINS, State, dtypes, grid, merge_states, subtract
+from ._input import DEFAULT_MAX_BINS, Label, NanPolicy
 from ._optional import needs
 
 with needs("streampr.river", package="river"):
@@ -111,8 +107,7 @@ class AveragePrecision(metrics.base.BinaryMetric):
         self._checker = self._like_rows(State(MIN_BINS))
 
     def _like_rows(self, state: State) -> PRAccumulator:
-        accumulator = PRAccumulator._from_states([state], self._rows._options)
-        accumulator._labels = self._rows._labels.copy()
+        accumulator = from_states(PRAccumulator, [state], self._rows._options, labels_of(self._rows))
         return accumulator
 
     def _score(self, y_pred: Any) -> Any:
@@ -148,7 +143,7 @@ class AveragePrecision(metrics.base.BinaryMetric):
 
     def _is_omitted(self, y_true: Any, score: Any, w: float) -> bool:
         """Applies the input rules of ``update`` to a row, and tells whether it is one that they omit."""
-        if self._checker._labels.negative != self._rows._labels.negative:
+        if labels_of(self._checker).negative != labels_of(self._rows).negative:
             self._checker = self._like_rows(State(MIN_BINS))
         before = self._checker.n_omitted if self.nan_policy == "omit" else None
         self._checker.update(y_true, score, None if type(w) is float and w == 1 else w)

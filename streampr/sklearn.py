@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ._histogram.grid import Floats
+from ._histogram import Floats
 from ._measures.exact import Mask, exact_ap, exact_counts, exact_curve
 from ._optional import needs
 

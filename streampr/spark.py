@@ -9,8 +9,8 @@ import re
 from functools import partial
 from typing import Any
 
-from ._accumulators.binary import PRAccumulator
-from ._accumulators.options import DEFAULT_MAX_BINS
+from ._accumulators import PRAccumulator
+from ._input import DEFAULT_MAX_BINS
 from ._optional import needs
 
 with needs("streampr.spark", extra="spark"):

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ._accumulators.base import warn_undefined
-from ._accumulators.binary import PRAccumulator
-from ._accumulators.many import MulticlassPRAccumulator, MultilabelPRAccumulator
-from ._accumulators.options import whole_number
+from . import MulticlassPRAccumulator, MultilabelPRAccumulator
+from ._accumulators import PRAccumulator
+from ._input import whole_number
+from ._measures import warn_undefined
 
 __all__ = ["add_pr_curve"]
 

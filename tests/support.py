@@ -31,5 +31,7 @@ def need_program(*names):
 def shared_data(name):
     path = ROOT.parent / "shared" / "data" / name
     if not path.exists():
-        pytest.skip(f"the published data set {name} is not beside the checkout")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"the published data set {name} is not beside the checkout"
+        )
     return path

@@ -8,49 +8,39 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from .._histogram.histogram import Histogram
-from .._histogram.state import State
-from .._measures import areas, curve, roc, step_ap, summary
-from .._measures.confidence import ap_interval
-from .._measures.counts import Counts
-from .._measures.prevalence import chance_level, restate
-from .._measures.results import Curve, Interval, OperatingPoint
-from .._measures.thresholds import best_threshold, integrated_precision, mean_precision, precision_in_top
-from .arguments import chosen, finite_range, inner_share, limit, threshold_array
-from .base import HistogramAccumulator, Sources, warn_undefined
-from .labels import BinaryLabels
-from .notebook import Displayed
-from .options import (
+from .._errors import InputValueError
+from .._histogram import Histogram, State
+from .._input import (
     DEFAULT_MAX_BINS,
     Label,
     NanPolicy,
     Options,
+    arguments,
     checked_options,
     real_number,
     whole_number,
 )
+from .._measures import (
+    Counts,
+    Curve,
+    Interval,
+    OperatingPoint,
+    areas,
+    curve,
+    roc,
+    step_ap,
+    summary,
+    warn_undefined,
+)
+from .._measures import confidence as sampling
+from .._measures import prevalence as base_rate
+from .._measures import thresholds as by_threshold
+from .base import HistogramAccumulator, from_states, state_of
+from .notebook import Displayed
 
 
-def count_binary_rows(sources: Sources) -> int:
-    """Shapes must be equal but for axes of length 1 at the end, so ``(n,)`` and ``(n, 1)`` mix."""
-
-    def trimmed(shape: tuple[int, ...]) -> tuple[int, ...]:
-        return trimmed(shape[:-1]) if shape[-1:] == (1,) else shape
-
-    labels, scores, _ = sources
-    for other in sources[1:]:
-        if other is None or other.shape == labels.shape or trimmed(other.shape) == trimmed(labels.shape):
-            continue
-        remedy = "they need one value for each row, and nothing is broadcast"
-        if other is scores and trimmed(scores.shape[:-1]) == trimmed(labels.shape):
-            if scores.shape[-1] == 2:
-                remedy = "pass only the positive class's column, such as y_score[:, 1]"
-            elif len(scores.shape) > 1:
-                remedy = "pass one score a row, or use MulticlassPRAccumulator for a column a class"
-        raise ValueError(
-            f"y_true has shape {labels.shape} and {other.name} has shape {other.shape}: {remedy}"
-        )
-    return labels.size
+def counts_of(accumulator: HistogramAccumulator, column: int = 0) -> Counts:
+    return Counts(state_of(accumulator, column))
 
 
 def _step_ap_of(state: State) -> step_ap.Bounded:
@@ -93,32 +83,19 @@ class PRAccumulator(Displayed, HistogramAccumulator):
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
         """Add rows: all of them or, on an error, none. A higher score means more positive."""
-        if self._histogram.try_add_unlocked(y_true, y_score, sample_weight):
+        if self._intake.histogram.try_add_unlocked(y_true, y_score, sample_weight):
             return
         with self._lock:
-            if not self._histogram.try_add(y_true, y_score, sample_weight):
+            if not self._intake.histogram.try_add(y_true, y_score, sample_weight):
                 self._update(y_true, y_score, sample_weight)
 
     def add_missed(self, count: float) -> None:
         """Add positives that never got a score. They are false negatives at every threshold."""
         weight = real_number(count, "count")
         if not 0 <= weight < math.inf:
-            raise ValueError(f"count is {count!r}: it must be finite and not negative")
+            raise InputValueError(f"count is {count!r}: it must be finite and not negative")
         with self._lock:
             self._histogram.add_missed(weight)
-
-    def _count_rows(self, sources: Sources) -> int:
-        return count_binary_rows(sources)
-
-    def _add_slice(
-        self, histogram: Histogram, labels: BinaryLabels, sources: Sources, rows: int, start: int, stop: int
-    ) -> None:
-        plain = all(source is None or source.plain is not None for source in sources)
-        if plain and histogram.try_add(*(source and source.read(start, stop) for source in sources)):
-            return
-        super()._add_slice(histogram, labels, sources, rows, start, stop)
-        if numbers := labels.as_numbers(self._options.ignore_index):
-            histogram.admit(*numbers)
 
     @classmethod
     def _allows(cls, columns: int, options: Options) -> bool:
@@ -175,7 +152,7 @@ class PRAccumulator(Displayed, HistogramAccumulator):
         under that; ``"voc11"`` and ``"coco101"`` its mean at 11 and 101 recalls. Binning leaves out the
         points inside open bins, so the bounds do not cover these. It can only lower them.
         """
-        measure = chosen(method, areas.AVERAGE_PRECISIONS)
+        measure = arguments.chosen(method, areas.AVERAGE_PRECISIONS)
         if method == "step":
             return self._step_ap().estimate
         counts = self._counts_with_positives("average precision")
@@ -188,7 +165,7 @@ class PRAccumulator(Displayed, HistogramAccumulator):
         ``"davis-goadrich"`` follows the precision that a mix of two neighbouring thresholds would have.
         Binning makes a tie of each open bin, which can move either way; the bounds on AP do not cover it.
         """
-        measure = chosen(method, areas.PR_AUCS)
+        measure = arguments.chosen(method, areas.PR_AUCS)
         counts = self._counts_with_positives("the area under the curve")
         return measure(counts) if counts.n_positive else math.nan
 
@@ -202,15 +179,15 @@ class PRAccumulator(Displayed, HistogramAccumulator):
         It covers sampling only: what binning can do is in ``average_precision_bounds()``. Rows are taken as
         independent and weights as importances, so scaling all weights changes nothing.
         """
-        confidence = inner_share(confidence, "confidence")
-        return ap_interval(self._counts_with_positives("average precision"), confidence)
+        confidence = arguments.inner_share(confidence, "confidence")
+        return sampling.ap_interval(self._counts_with_positives("average precision"), confidence)
 
     def chance_level(self) -> float:
         """The step AP of scores that are all equal. Binning does not affect it.
 
         It is the prevalence, or less if positives were missed. NaN with no positives.
         """
-        return chance_level(self._counts_with_positives("the chance level"))
+        return base_rate.chance_level(self._counts_with_positives("the chance level"))
 
     def at_prevalence(self, prevalence: float) -> PRAccumulator:
         """A copy with the negatives reweighted so that the positives make up this share of the weight.
@@ -218,8 +195,8 @@ class PRAccumulator(Displayed, HistogramAccumulator):
         Its AP and precisions compare fairly between periods or slices with different base rates; recall and
         ROC stay as they are. It has the same bins, and bounds of its own. Both classes must be present.
         """
-        prevalence = inner_share(prevalence, "prevalence")
-        return self._from_states([restate(self._counts(), prevalence)], self._options)
+        prevalence = arguments.inner_share(prevalence, "prevalence")
+        return from_states(type(self), [base_rate.restate(self._counts(), prevalence)], self._options)
 
     def roc_auc(self) -> float:
         """The area under the ROC curve. Binning counts the pairs in an open bin as ties; see the bounds."""
@@ -259,13 +236,13 @@ class PRAccumulator(Displayed, HistogramAccumulator):
         rows, but a better one may hide inside an open bin.
         """
         if not real_number(beta, "beta") >= 0:
-            raise ValueError(f"beta is {beta!r}: it must be 0 or more")
+            raise InputValueError(f"beta is {beta!r}: it must be 0 or more")
         limits = (
-            limit(min_precision, "min_precision"),
-            limit(min_recall, "min_recall"),
-            limit(max_fpr, "max_fpr"),
+            arguments.limit(min_precision, "min_precision"),
+            arguments.limit(min_recall, "min_recall"),
+            arguments.limit(max_fpr, "max_fpr"),
         )
-        return best_threshold(self._counts(), float(beta), *limits)
+        return by_threshold.best_threshold(self._counts(), float(beta), *limits)
 
     def precision_at_k(self, k: int) -> float:
         """Precision in the ``k`` rows with the highest scores, or in all if there are fewer: a review budget.
@@ -274,15 +251,17 @@ class PRAccumulator(Displayed, HistogramAccumulator):
         count in proportion; so binning can move the result by at most one open bin's weight over ``k``.
         """
         k = whole_number(k, "k", 1, 2**63)
-        return _unless_undefined(precision_in_top(self._counts(), k), "precision at k", "there are no rows")
+        return _unless_undefined(
+            by_threshold.precision_in_top(self._counts(), k), "precision at k", "there are no rows"
+        )
 
     def mean_precision(self, thresholds: ArrayLike) -> float:
         """The plain mean of precision over those of these thresholds that some row reaches. This is not AP.
 
         With binning, a threshold inside an open bin counts at the nearer edge, as in ``at``. Pins are exact.
         """
-        thresholds = threshold_array(thresholds)
-        mean = mean_precision(self._counts(), thresholds)
+        thresholds = arguments.threshold_array(thresholds)
+        mean = by_threshold.mean_precision(self._counts(), thresholds)
         return _unless_undefined(mean, "mean precision", "no row reaches any of the thresholds")
 
     def integrated_precision(self, low: float, high: float) -> float:
@@ -291,8 +270,8 @@ class PRAccumulator(Displayed, HistogramAccumulator):
         Above the top score precision is undefined, and that part is left out of both integral and length.
         Binning moves each step of the integrand to the middle of its open bin.
         """
-        low, high = finite_range(low, high)
-        mean = integrated_precision(self._counts(), low, high)
+        low, high = arguments.finite_range(low, high)
+        mean = by_threshold.integrated_precision(self._counts(), low, high)
         return _unless_undefined(mean, "integrated precision", "no row scores above low")
 
     def summary(self) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from .labels import BinaryLabels
+from .._input import BinaryLabels
 from .stored import Stored
 
 if TYPE_CHECKING:

@@ -9,82 +9,78 @@ from typing import Any, Literal, overload
 
 import numpy as np
 
-from .._histogram.grid import Floats
-from .._histogram.histogram import Histogram
-from .._measures import averages
-from .._measures.averages import Average, ClassTable
-from .._measures.results import Interval
-from .base import HistogramAccumulator, Sources, warn_undefined
-from .batch import Batch, Mask
+from .._errors import InputTypeError, InputValueError
+from .._histogram import Floats, Histogram
+from .._input import (
+    DEFAULT_MAX_BINS,
+    Label,
+    NanPolicy,
+    Options,
+    checked_classes,
+    checked_options,
+    whole_number,
+)
+from .._measures import Interval, averages, warn_undefined
+from .base import HistogramAccumulator, from_states
 from .binary import PRAccumulator
-from .labels import BinaryLabels, find_classes
 from .notebook import Displayed
-from .options import DEFAULT_MAX_BINS, Label, NanPolicy, Options, checked_options, whole_number
 
 MAX_CLASSES = 1_000_000
 
 
 class _ManyAccumulator(Displayed, HistogramAccumulator):
-    _SLICE_CELLS = 1 << 22
-
-    def _start_classes(self, classes: int, max_bins: Any, *others: Any) -> None:
+    def _start_classes(
+        self, classes: int, max_bins: Any, *others: Any, names: tuple[Label, ...] | None = None
+    ) -> None:
         if isinstance(max_bins, str) and max_bins == "auto":
             max_bins = max(256, min(DEFAULT_MAX_BINS, 2**22 // classes))
         options = checked_options(max_bins, *others)
-        self._start(options, Histogram(options.max_bins, options.pinned_thresholds, classes))
+        if names and options.ignore_index in names:
+            raise InputValueError(f"ignore_index is {options.ignore_index!r}, which is one of the classes")
+        self._start(options, Histogram(options.max_bins, options.pinned_thresholds, classes), classes=names)
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
         """Add rows, with a column of scores for each class: all of them or, on an error, none."""
         with self._lock:
             self._update(y_true, y_score, sample_weight)
 
-    def _count_rows(self, sources: Sources) -> int:
-        labels, scores, weights = sources
-        classes = len(self)
-        if not (labels.size or scores.size or (weights and weights.size)):
-            return 0
-        if len(scores.shape) != 2 or scores.shape[1] != classes:
-            raise ValueError(f"y_score has shape {scores.shape}: it must be (n, {classes}), a column a class")
-        rows = scores.shape[0]
-        one_a_row = [(rows,), (rows, 1)]
-        for source, shapes in (
-            (labels, one_a_row if self._KIND == "multiclass" else [scores.shape]),
-            (weights, one_a_row),
-        ):
-            if source is not None and source.shape not in shapes:
-                raise ValueError(
-                    f"{source.name} has shape {source.shape}: with y_score of shape {scores.shape} "
-                    f"it must be {shapes[0]}"
-                )
-        return rows
-
     def __len__(self) -> int:
         return self._histogram.columns
 
-    def __getitem__(self, index: int) -> PRAccumulator:
-        """A copy of one class, against the rest, as a ``PRAccumulator``."""
+    def __getitem__(self, index: int | str) -> PRAccumulator:
+        """A copy of one class, by its place or its name in text, against the rest, as a ``PRAccumulator``."""
+        names = self._intake.rules.classes
+        if isinstance(index, str):
+            if not names:
+                raise InputTypeError(
+                    f"the class is {index!r:.80}, but these classes have no names: pass its number"
+                )
+            if index not in names:
+                raise KeyError(f"there is no class {index!r:.80}: the classes are {list(names)!r:.200}")
+            index = names.index(index)
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"class {index} is out of range: there are {len(self)}")
         options = self._options if self._KIND == "multilabel" else self._options._replace(ignore_index=None)
-        return PRAccumulator._from_states([self._state(operator.index(index) % len(self))], options)
+        return from_states(PRAccumulator, [self._state(operator.index(index) % len(self))], options)
 
     def __iter__(self) -> Iterator[PRAccumulator]:
         return (self[index] for index in range(len(self)))
 
-    def _table(self, pooled: bool = False) -> ClassTable:
+    def _table(self, pooled: bool = False) -> averages.ClassTable:
         with self._lock:
             return averages.tabulate(map(self._state, range(len(self))), pooled)
 
-    def _average(self, average: Average | None) -> Floats:
+    def _average(self, average: averages.Average | None) -> Floats:
         """The estimate and the two bounds, each a number or, for None, an array."""
         if average not in (None, "macro", "micro", "weighted"):
-            raise ValueError(f"average is {average!r}: it must be 'macro', 'micro', 'weighted' or None")
+            raise InputValueError(f"average is {average!r}: it must be 'macro', 'micro', 'weighted' or None")
         table = self._table(pooled=average == "micro")
         absent = np.flatnonzero(table.n_positive == 0).tolist()
         if len(absent) == len(self):
             warn_undefined("average precision is undefined, as there are no positives; returning NaN", 4)
         elif absent and average in (None, "macro"):
-            names = ", ".join(map(str, absent[:20])) + (
+            known = self._intake.rules.classes or range(len(self))
+            names = ", ".join(str(known[index]) for index in absent[:20]) + (
                 f" and {len(absent) - 20} more" if absent[20:] else ""
             )
             warn_undefined(
@@ -93,27 +89,29 @@ class _ManyAccumulator(Displayed, HistogramAccumulator):
         return averages.average(table, average)
 
     @overload
-    def average_precision(self, average: Average = ...) -> float: ...
+    def average_precision(self, average: averages.Average = ...) -> float: ...
     @overload
     def average_precision(self, average: None) -> Floats: ...
-    def average_precision(self, average: Average | None = "macro") -> float | Floats:
+    def average_precision(self, average: averages.Average | None = "macro") -> float | Floats:
         """Step AP: ``"macro"`` is the mean over classes that have positives, ``"weighted"`` weighs them by
         their positives, ``"micro"`` pools all cells into one ranking, and None gives each class's AP."""
         estimate = self._average(average)[0]
         return estimate if average is None else float(estimate)
 
     @overload
-    def average_precision_bounds(self, average: Average = ...) -> Interval: ...
+    def average_precision_bounds(self, average: averages.Average = ...) -> Interval: ...
     @overload
     def average_precision_bounds(self, average: None) -> Any: ...
-    def average_precision_bounds(self, average: Average | None = "macro") -> Any:
+    def average_precision_bounds(self, average: averages.Average | None = "macro") -> Any:
         """Certain bounds on that average. For None, an ``Interval`` of two arrays with an entry a class."""
         bounds = self._average(average)[1:]
         return Interval(*(bounds if average is None else bounds.tolist()))
 
     def summary(self) -> dict[str, Any]:
         """The headline figures as a dict for ``json.dumps``. ``average_precision`` is the macro mean."""
-        return averages.summary(self._table(pooled=True), self._KIND == "multiclass")
+        figures = averages.summary(self._table(pooled=True), self._KIND == "multiclass")
+        names = self._intake.rules.classes
+        return {**figures, "classes": list(names)} if names else figures
 
     @property
     def n_positive(self) -> Floats:
@@ -142,28 +140,39 @@ class MulticlassPRAccumulator(_ManyAccumulator):
     Scores are taken as they are, with no softmax. ``max_bins`` is for each class, and by default
     ``max(256, min(65_536, 2**22 // C))``. The other options are those of ``PRAccumulator``; a NaN in
     any column concerns the whole row.
+
+    For other labels, such as text, pass ``classes``: the label of each column, as in scikit-learn's
+    ``classes_``. ``num_classes`` may then be left out.
     """
 
     _KIND = "multiclass"
 
     def __init__(
         self,
-        num_classes: int,
+        num_classes: int | None = None,
         *,
+        classes: Sequence[Label] | None = None,
         max_bins: int | Literal["auto"] | None = "auto",
         pinned_thresholds: Sequence[float] = (),
         ignore_index: Label | None = None,
         nan_policy: NanPolicy = "raise",
     ) -> None:
-        classes = whole_number(num_classes, "num_classes", 2, MAX_CLASSES)
-        self._start_classes(classes, max_bins, pinned_thresholds, None, ignore_index, nan_policy)
+        names = None if classes is None else checked_classes(classes, MAX_CLASSES)
+        count = whole_number(
+            len(names) if names and num_classes is None else num_classes, "num_classes", 2, MAX_CLASSES
+        )
+        if names and len(names) != count:
+            raise InputValueError(f"num_classes is {count:,}, but classes has {len(names):,} names")
+        self._start_classes(count, max_bins, pinned_thresholds, None, ignore_index, nan_policy, names=names)
 
     @property
     def num_classes(self) -> int:
         return len(self)
 
-    def _find_positives(self, batch: Batch, labels: BinaryLabels) -> Mask:
-        return find_classes(batch, len(self))
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        """The label of each column."""
+        return self._intake.rules.classes or tuple(range(len(self)))
 
     @classmethod
     def _allows(cls, columns: int, options: Options) -> bool:
@@ -199,3 +208,8 @@ class MultilabelPRAccumulator(_ManyAccumulator):
     @classmethod
     def _allows(cls, columns: int, options: Options) -> bool:
         return 1 <= columns <= MAX_CLASSES
+
+
+def class_table(accumulator: _ManyAccumulator, pooled: bool = False) -> averages.ClassTable:
+    """Every class's AP with its bounds, and no warnings."""
+    return accumulator._table(pooled)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from .options import Options
+from .._input import Options
 
 _NAMES = {
     "size": "Window size",

@@ -9,26 +9,21 @@ from __future__ import annotations
 import math
 import operator
 import struct
-import threading
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .._histogram.envelope import Reader, require
-from .._histogram.grid import Floats
-from .._histogram.histogram import Histogram
-from .._measures import ranking
-from .._measures.counts import Counts
-from .._measures.summary import defined
-from .arrays import Source
-from .base import Mergeable, warn_undefined
-from .binary import PRAccumulator
+from .._errors import InputTypeError, InputValueError
+from .._histogram import Floats, Histogram, Reader, State, require
+from .._input import BinaryLabels, Label, NanPolicy, Rules, Source, checked_options, whole_number
+from .._measures import Counts, defined, ranking, warn_undefined
+from .base import Mergeable
 from .guarded import Guarded
-from .labels import BinaryLabels
+from .intake import Intake
+from .locks import new_lock
 from .notebook import Displayed
-from .options import Label, NanPolicy, checked_options, whole_number
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -41,7 +36,7 @@ _COUNTS = struct.Struct("<5Q")
 _LABEL_OPTIONS = ("pos_label", "ignore_index", "nan_policy")
 
 
-class _Tally(NamedTuple):
+class _Totals(NamedTuple):
     sums: tuple[int, ...]
     queries: int = 0
     without_relevant: int = 0
@@ -49,12 +44,12 @@ class _Tally(NamedTuple):
     relevant_retrieved: int = 0
     omitted: int = 0
 
-    def plus(self, other: _Tally) -> _Tally:
-        total = _Tally(
+    def plus(self, other: _Totals) -> _Totals:
+        total = _Totals(
             tuple(map(operator.add, self.sums, other.sums)), *map(operator.add, self[1:], other[1:])
         )
         if max(total[1:]) >= 2**64:
-            raise ValueError("the count of queries or documents would reach 2**64")
+            raise InputValueError("the count of queries or documents would reach 2**64")
         return total
 
     def means(self) -> Floats:
@@ -63,10 +58,10 @@ class _Tally(NamedTuple):
 
 def _checked_ks(values: Any) -> tuple[int, ...]:
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-        raise TypeError(f"ks is {values!r}: it must be a sequence of whole numbers, such as [10]")
+        raise InputTypeError(f"ks is {values!r}: it must be a sequence of whole numbers, such as [10]")
     ks = [whole_number(k, "a k in ks", 1, MAX_DOCUMENTS) for k in islice(values, MAX_KS + 1)]
     if len(ks) > MAX_KS:
-        raise ValueError(f"ks has more than {MAX_KS:,} values")
+        raise InputValueError(f"ks has more than {MAX_KS:,} values")
     return tuple(sorted(set(ks)))
 
 
@@ -98,14 +93,14 @@ class RankingAccumulator(Displayed, Guarded, Mergeable):
     ) -> None:
         self._ks = _checked_ks(ks)
         self._options = checked_options(None, (), pos_label, ignore_index, nan_policy)
-        self._nothing = _Tally((0,) * ranking.count_measures(self._ks))
-        self._lock = threading.RLock()
+        self._nothing = _Totals((0,) * ranking.count_measures(self._ks))
+        self._lock = new_lock()
         self.reset()
 
     def reset(self) -> None:
         """Forget every query and keep the options."""
         with self._lock:
-            self._tally, self._labels = self._nothing, BinaryLabels(self._options.pos_label)
+            self._totals, self._labels = self._nothing, BinaryLabels(self._options.pos_label)
 
     def update(self, y_true: Any, y_score: Any, n_relevant: int | None = None) -> None:
         """Add one whole query: the relevance and the score of each document retrieved for it.
@@ -117,25 +112,23 @@ class RankingAccumulator(Displayed, Guarded, Mergeable):
             n_relevant = whole_number(n_relevant, "n_relevant", 0, MAX_DOCUMENTS)
         labels = Source(y_true, "y_true")
         if sum(length != 1 for length in labels.shape) > 1:
-            raise ValueError(f"y_true has shape {labels.shape}: update takes one query at a time")
-        query = PRAccumulator.__new__(PRAccumulator)
-        query._start(self._options, Histogram(None))
+            raise InputValueError(f"y_true has shape {labels.shape}: update takes one query at a time")
         with self._lock:
-            query._labels = self._labels.copy()
+            query = Intake(Rules(self._options), Histogram(None), self._labels)
             try:
-                query.update(y_true if labels.plain is None else labels.plain, y_score)
-            except ValueError as error:
+                query.add(query.rules.batch(labels, y_score))
+            except InputValueError as error:
                 if self._options.pos_label is None and _looks_graded(labels):
-                    raise ValueError(f"{error}. For graded relevance, pass y_true > 0") from None
+                    raise InputValueError(f"{error}. For graded relevance, pass y_true > 0") from None
                 raise
-            self._tally, self._labels = self._tally.plus(self._tally_of(query, n_relevant)), query._labels
+            added = self._totals_of(query.histogram.state(), n_relevant)
+            self._totals, self._labels = self._totals.plus(added), query.labels
 
-    def _tally_of(self, query: PRAccumulator, n_relevant: int | None) -> _Tally:
-        state = query._state()
+    def _totals_of(self, state: State, n_relevant: int | None) -> _Totals:
         found = int(state.positive.sum())
         relevant = found if n_relevant is None else n_relevant
         if relevant < found:
-            raise ValueError(
+            raise InputValueError(
                 f"n_relevant is {relevant}, but y_true has {found} relevant documents: "
                 "it must count them all, retrieved or not"
             )
@@ -143,17 +136,19 @@ class RankingAccumulator(Displayed, Guarded, Mergeable):
             return self._nothing._replace(without_relevant=1, omitted=state.omitted)
         measures = ranking.query_measures(Counts(state._replace(missed=float(relevant - found))), self._ks)
         sums = tuple(map(int, (measures * float(_UNIT)).tolist()))
-        return _Tally(sums, 1, 0, relevant, found, state.omitted)
+        return _Totals(sums, 1, 0, relevant, found, state.omitted)
 
     def merge(self, other: Self) -> Self:
         """Add the queries of ``other``, which stays as it is. ``ks`` and ``pos_label`` must match."""
         if not isinstance(other, RankingAccumulator):
-            raise TypeError(f"cannot merge a {type(other).__name__} into a {type(self).__name__}")
+            raise InputTypeError(f"cannot merge a {type(other).__name__} into a {type(self).__name__}")
         mine, theirs = ((each._ks, each._options.pos_label) for each in (self, other))
         if mine != theirs:
-            raise ValueError(f"cannot merge accumulators with different ks or pos_label: {mine} and {theirs}")
+            raise InputValueError(
+                f"cannot merge accumulators with different ks or pos_label: {mine} and {theirs}"
+            )
         with self._lock:
-            self._tally = self._tally.plus(other._tally)
+            self._totals = self._totals.plus(other._totals)
         return self
 
     @property
@@ -164,27 +159,27 @@ class RankingAccumulator(Displayed, Guarded, Mergeable):
     @property
     def n_queries(self) -> int:
         """The queries in the means: those with something relevant."""
-        return self._tally.queries
+        return self._totals.queries
 
     @property
     def n_queries_without_relevant(self) -> int:
         """The queries that are left out of the means."""
-        return self._tally.without_relevant
+        return self._totals.without_relevant
 
     @property
     def n_omitted(self) -> int:
         """The documents that ``nan_policy="omit"`` has skipped."""
-        return self._tally.omitted
+        return self._totals.omitted
 
     def _means(self, measure: str) -> Floats:
-        tally = self._tally
-        if not tally.queries:
+        totals = self._totals
+        if not totals.queries:
             warn_undefined(f"{measure} is undefined, as no query has a relevant document; returning NaN", 4)
-        return tally.means()
+        return totals.means()
 
     def _place(self, k: int) -> int:
         if whole_number(k, "k", 1) not in self._ks:
-            raise ValueError(f"k is {k!r}, but only ks={self._ks!r:.200} are kept: add it to ks")
+            raise InputValueError(f"k is {k!r}, but only ks={self._ks!r:.200} are kept: add it to ks")
         return self._ks.index(k)
 
     def mean_average_precision(self) -> float:
@@ -207,30 +202,30 @@ class RankingAccumulator(Displayed, Guarded, Mergeable):
 
     def summary(self) -> dict[str, Any]:
         """Every figure, as a dict that ``json.dumps`` takes. Undefined values are None."""
-        tally = self._tally
-        means = [defined(mean) for mean in tally.means().tolist()]
+        totals = self._totals
+        means = [defined(mean) for mean in totals.means().tolist()]
         ks = [str(k) for k in self._ks]
         return {
             "mean_average_precision": means[ranking.AP],
             "precision_at": dict(zip(ks, means[ranking.PRECISIONS], strict=True)),
             "recall_at": dict(zip(ks, means[ranking.RECALLS], strict=True)),
             "interpolated_precision": means[ranking.INTERPOLATED],
-            "n_queries": tally.queries,
-            "n_queries_without_relevant": tally.without_relevant,
-            "n_relevant": tally.relevant,
-            "n_relevant_retrieved": tally.relevant_retrieved,
-            "n_omitted": tally.omitted,
+            "n_queries": totals.queries,
+            "n_queries_without_relevant": totals.without_relevant,
+            "n_relevant": totals.relevant,
+            "n_relevant_retrieved": totals.relevant_retrieved,
+            "n_omitted": totals.omitted,
         }
 
     def __repr__(self) -> str:
-        tally = self._tally
-        return f"<{type(self).__name__}: MAP {tally.means()[ranking.AP]:.6g}, {tally.queries:,} queries>"
+        totals = self._totals
+        return f"<{type(self).__name__}: MAP {totals.means()[ranking.AP]:.6g}, {totals.queries:,} queries>"
 
     def _encode(self) -> tuple[dict[str, Any], bytes]:
-        tally = self._tally
+        totals = self._totals
         header = {"ks": self._ks, **{name: getattr(self._options, name) for name in _LABEL_OPTIONS}}
-        sums = b"".join(total.to_bytes(_SUM_BYTES, "little") for total in tally.sums)
-        return header, _COUNTS.pack(*tally[1:]) + sums
+        sums = b"".join(total.to_bytes(_SUM_BYTES, "little") for total in totals.sums)
+        return header, _COUNTS.pack(*totals[1:]) + sums
 
     @classmethod
     def _decode(cls, header: dict[str, Any], body: Reader) -> Self:
@@ -239,12 +234,14 @@ class RankingAccumulator(Displayed, Guarded, Mergeable):
         require(list(accumulator._ks) == list(header["ks"]), "its ks are out of order")
         counts = body.unpack(_COUNTS)
         sums = tuple(int.from_bytes(body.take(_SUM_BYTES), "little") for _ in accumulator._nothing.sums)
-        tally = accumulator._tally = _Tally(sums, *counts)
+        totals = accumulator._totals = _Totals(sums, *counts)
         require(
-            max(tally.queries, tally.relevant_retrieved) <= tally.relevant <= tally.queries * MAX_DOCUMENTS,
+            max(totals.queries, totals.relevant_retrieved)
+            <= totals.relevant
+            <= totals.queries * MAX_DOCUMENTS,
             "its counts of queries and documents disagree",
         )
-        scoring = min(tally.queries, tally.relevant_retrieved)
+        scoring = min(totals.queries, totals.relevant_retrieved)
         require(max(sums) <= scoring * _UNIT, "a sum exceeds what its queries can give")
         falling, rising = list(sums[ranking.INTERPOLATED]), list(sums[ranking.RECALLS])
         in_order = falling == sorted(falling, reverse=True) and rising == sorted(rising)

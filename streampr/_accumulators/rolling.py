@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from .._histogram.envelope import Reader, require
-from .._histogram.histogram import Rows, merge_states
-from .._histogram.numpy_store import SKIPPED
-from .._histogram.state import MAX_OMITTED
-from .arrays import Source
-from .batch import Batch
-from .binary import PRAccumulator, count_binary_rows
+from .._errors import InputValueError
+from .._histogram import MAX_OMITTED, SKIPPED, Reader, Rows, merge_states, require
+from .._input import (
+    DEFAULT_MAX_BINS,
+    BinaryLabels,
+    Label,
+    NanPolicy,
+    Options,
+    Rules,
+    checked_options,
+    whole_number,
+)
+from .base import from_states
+from .binary import PRAccumulator
 from .guarded import Guarded
-from .labels import BinaryLabels
+from .latest import empty_window, max_row_weight, take
+from .locks import new_lock
 from .notebook import Displayed
-from .options import DEFAULT_MAX_BINS, Label, NanPolicy, Options, checked_options, whole_number
-from .windows import empty_window, max_row_weight, take
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 MAX_SIZE = 2**53
-_SLICE_ROWS = 1 << 18
 
 
 class RollingPRAccumulator(Displayed, Guarded):
@@ -49,7 +53,7 @@ class RollingPRAccumulator(Displayed, Guarded):
     ) -> None:
         self._size = whole_number(size, "size", 1, MAX_SIZE)
         self._options = checked_options(max_bins, pinned_thresholds, pos_label, ignore_index, nan_policy)
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self.reset()
 
     def reset(self) -> None:
@@ -64,15 +68,12 @@ class RollingPRAccumulator(Displayed, Guarded):
             if sample_weight is None and self._is_plain_row(y_true, y_score):
                 self._window = self._window.added_one(y_true == self._labels.positive, y_score)
                 return
-            weights = None if sample_weight is None else Source(sample_weight, "sample_weight")
-            sources = Source(y_true, "y_true"), Source(y_score, "y_score"), weights
-            count = count_binary_rows(sources)
+            batch = Rules(self._options).batch(y_true, y_score, sample_weight)
             window, labels, omitted = self._window, self._labels.copy(), self._omitted
-            for start in range(0, count, _SLICE_ROWS):
-                batch = Batch(sources, count, start, min(start + _SLICE_ROWS, count), self._options)
-                rows = batch.rows(labels.find_positives(batch))
+            for start, stop in batch.portions():
+                rows = batch.read(labels, start, stop)
                 omitted += 0 if rows.omitted is None else int(rows.omitted[0])
-                if batch.skipped is not None:
+                if rows.codes.max() == SKIPPED:
                     rows = take(rows, rows.codes[:, 0] != SKIPPED)
                 if len(rows.codes):
                     self._check_weights(rows)
@@ -91,7 +92,7 @@ class RollingPRAccumulator(Displayed, Guarded):
 
     def _check_weights(self, rows: Rows) -> None:
         if rows.weights is not None and rows.weights.max() > max_row_weight(self._size):
-            raise ValueError(
+            raise InputValueError(
                 f"sample_weight holds {rows.weights.max():g}: a window of such rows would overflow, "
                 f"so scale the weights to {max_row_weight(self._size):.3g} or less"
             )
@@ -100,8 +101,8 @@ class RollingPRAccumulator(Displayed, Guarded):
         """The latest rows, in an accumulator of their own that later updates do not change."""
         with self._lock:
             states = self._window.states()
-        return PRAccumulator._from_states(
-            states if len(states) == 1 else [merge_states(states)], self._options
+        return from_states(
+            PRAccumulator, states if len(states) == 1 else [merge_states(states)], self._options
         )
 
     @property

@@ -1,6 +1,6 @@
 """What every accumulator class shares: bytes, files, pickles, copies and equality.
 
-A class gives a ``_KIND``, ``_encode`` and ``_decode``, and has an entry in ``_CLASSES``.
+A class gives a ``_KIND``, ``_encode`` and ``_decode``, and has an entry in ``CLASSES``.
 """
 
 from __future__ import annotations
@@ -11,19 +11,31 @@ import os
 import stat
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from .._histogram import envelope
-from .._histogram.envelope import FormatError, Reader
+from .._errors import InputTypeError
+from .._histogram import FormatError, Reader, envelope
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_CLASSES = {
-    "binary": "PRAccumulator",
-    "multiclass": "MulticlassPRAccumulator",
-    "multilabel": "MultilabelPRAccumulator",
-    "ranking": "RankingAccumulator",
-    "rolling": "RollingPRAccumulator",
+#: The module and the class of each kind.
+CLASSES = {
+    "binary": ("binary", "PRAccumulator"),
+    "multiclass": ("many", "MulticlassPRAccumulator"),
+    "multilabel": ("many", "MultilabelPRAccumulator"),
+    "ranking": ("ranking", "RankingAccumulator"),
+    "rolling": ("rolling", "RollingPRAccumulator"),
+    "grouped": ("grouped", "GroupedPRAccumulator"),
+    "paired": ("paired", "PairedPRAccumulator"),
 }
+#: A state of these kinds with only these header fields is version 1. Anything new adds a kind or a field.
+_FIRST_KINDS = {"binary", "multiclass", "multilabel", "ranking", "rolling"}
+_FIRST_FIELDS = {"columns", "ks", "size", "omitted"}
+_FIRST_FIELDS |= {"max_bins", "pinned_thresholds", "pos_label", "ignore_index", "nan_policy"}
+
+
+def find_class(kind: str) -> Any:
+    module, name = CLASSES[kind]
+    return getattr(importlib.import_module(f".{module}", __package__), name)
 
 
 class Stored:
@@ -41,7 +53,12 @@ class Stored:
     def to_bytes(self) -> bytes:
         """The state with a version and a checksum, for ``streampr.from_bytes``. It holds no pickle."""
         header, body = self._encode()
-        return envelope.pack({"kind": self._KIND, **header}, body)
+        version = 1 if self._KIND in _FIRST_KINDS and header.keys() <= _FIRST_FIELDS else 2
+        return envelope.pack({"kind": self._KIND, **header}, body, version)
+
+    def _identity(self) -> object:
+        """What ``==`` compares."""
+        return self.to_bytes()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state for ``streampr.load``. The file is replaced whole or not at all."""
@@ -62,7 +79,9 @@ class Stored:
         return from_bytes, (self.to_bytes(),)
 
     def __eq__(self, other: object) -> bool:
-        return self.to_bytes() == other.to_bytes() if isinstance(other, Stored) else NotImplemented
+        if not isinstance(other, Stored):
+            return NotImplemented
+        return self._KIND == other._KIND and self._identity() == other._identity()
 
     __hash__ = None  # type: ignore[assignment]
 
@@ -70,11 +89,11 @@ class Stored:
 def from_bytes(data: bytes | bytearray | memoryview) -> Any:
     """The accumulator, of any class, whose ``to_bytes()`` gave ``data``. Damage raises ``ValueError``."""
     if not isinstance(data, bytes | bytearray | memoryview):
-        raise TypeError(f"data is a {type(data).__name__}: pass bytes, or use streampr.load for a path")
+        raise InputTypeError(f"data is a {type(data).__name__}: pass bytes, or use streampr.load for a path")
     header, body = envelope.unpack(bytes(data))
     kind = header.pop("kind", None)
-    envelope.require(isinstance(kind, str) and kind in _CLASSES, f"its kind, {kind!r:.40}, is unknown")
-    cls = getattr(importlib.import_module("streampr"), _CLASSES[kind])
+    envelope.require(isinstance(kind, str) and kind in CLASSES, f"its kind, {kind!r:.40}, is unknown")
+    cls = find_class(kind)
     try:
         accumulator = cls._decode(header, body)
     except FormatError:

@@ -13,7 +13,7 @@ import re
 import sys
 from collections.abc import Sequence
 
-from .._histogram.store import KERNEL
+from .._histogram import KERNEL
 from .._version import __version__
 from . import evaluate, monitoring, states
 from .console import say

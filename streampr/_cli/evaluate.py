@@ -6,7 +6,7 @@ import argparse
 import os
 from typing import Any
 
-from .._histogram.state import MAX_BINS, MIN_BINS
+from .._histogram import MAX_BINS, MIN_BINS
 from . import export, output, reading
 from .results import Result
 

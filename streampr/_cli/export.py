@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote
 
-from .._accumulators.stored import write_atomically
+from .._accumulators import write_atomically
 from .._optional import needs
 from .results import Result, for_json, telling_keys, title
 

@@ -11,7 +11,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Sequence
 
-from .._accumulators.stored import write_atomically
+from .._accumulators import write_atomically
 from . import export
 from .console import say
 from .render import render

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import MulticlassPRAccumulator, PRAccumulator
+from .._accumulators import from_states
 from .._files import choose, spelling
 from .._files.columns import Groups, Scores, Weights
 from .._files.labels import Classes, Labels
@@ -135,8 +136,8 @@ class Tally:
             return accumulator
         key = spelling.binary_key(given) if given.lower() == "false" else spelling.label_key(given)
         label = int(key) if re.fullmatch(r"-?\d{1,30}", key) else given
-        return PRAccumulator._from_states(
-            accumulator._states(), accumulator._options._replace(pos_label=label)
+        return from_states(
+            PRAccumulator, accumulator._states(), accumulator._options._replace(pos_label=label)
         )
 
     def run(self) -> list[Result]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
-from .._accumulators.binary import PRAccumulator
+from .._accumulators import PRAccumulator, from_states, labels_of, options_of, state_of
 from .columns import as_plain, check_group_count, positive_scores, split_groups
 
 Key = tuple[Hashable, ...]
@@ -63,7 +63,7 @@ def count(job: Job, partition: int, batches: Iterable[Sequence[Any]]) -> Partial
             place = f"partition {partition}" + (f", counting from its row {start}" if start else "")
             raise kind(f"{error} (in {place}; {job.columns_in_words()})") from None
         start += len(columns[0])
-    return Partial(groups, _one_negative(job, (part._labels.negative for part in groups.values())))
+    return Partial(groups, _one_negative(job, (labels_of(part).negative for part in groups.values())))
 
 
 def _add(job: Job, empty: PRAccumulator, groups: dict[Key, PRAccumulator], columns: Sequence[Any]) -> None:
@@ -71,7 +71,7 @@ def _add(job: Job, empty: PRAccumulator, groups: dict[Key, PRAccumulator], colum
         return
     width = len(columns) - len(job.by)
     rows = [as_plain(column) for column in columns[:width]]
-    rows[1] = positive_scores(rows[1], empty._options.pos_label)
+    rows[1] = positive_scores(rows[1], options_of(empty).pos_label)
     if not job.by:
         groups.setdefault((), empty).update(*rows)
         return
@@ -84,9 +84,7 @@ def _add(job: Job, empty: PRAccumulator, groups: dict[Key, PRAccumulator], colum
             groups[key].update(*(getattr(column, "iloc", column)[first:last] for column in ordered))
     except (ValueError, TypeError):
         # The same fault in the unsorted batch names the row's real place.
-        probe = empty.copy()
-        probe._labels = groups[key]._labels.copy()
-        probe.update(*rows)
+        from_states(PRAccumulator, [state_of(empty)], options_of(empty), labels_of(groups[key])).update(*rows)
         raise
     check_group_count(len(groups), job.by)
 

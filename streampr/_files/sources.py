@@ -16,7 +16,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from .._histogram.envelope import MAGIC
+from .._histogram import envelope
 from .spelling import listed
 from .table import Note
 
@@ -29,7 +29,7 @@ _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
     b"ARROW1": "an Arrow (Feather) file: save it as Parquet",
     b"\x93NUMPY": "a NumPy array: save it as CSV, or pass it to a PRAccumulator in Python",
-    MAGIC: "a saved streampr state: use streampr show",
+    envelope.MAGIC: "a saved streampr state: use streampr show",
 }
 
 

@@ -1,1 +1,41 @@
 """The histogram layer: grid, counting kernels, merge and byte format. It knows nothing of precision."""
+
+from .dtypes import SCORE_DTYPES, ScoreDtype
+from .envelope import FormatError, Reader, require
+from .grid import Floats, Keys
+from .histogram import Histogram, Rows, merge_states
+from .numpy_store import NEGATIVE, POSITIVE, SKIPPED
+from .state import MAX_BINS, MAX_OMITTED, MAX_PINS, MAX_WEIGHT, MIN_BINS, State, check_total
+from .store import KERNEL
+from .subtract import subtract
+
+__all__ = [
+    "KERNEL",
+    "MAX_BINS",
+    "MAX_OMITTED",
+    "MAX_PINS",
+    "MAX_WEIGHT",
+    "MIN_BINS",
+    "NEGATIVE",
+    "POSITIVE",
+    "SCORE_DTYPES",
+    "SKIPPED",
+    "Floats",
+    "FormatError",
+    "Histogram",
+    "Keys",
+    "Reader",
+    "Rows",
+    "ScoreDtype",
+    "State",
+    "check_total",
+    "codec",
+    "device_table",
+    "dtypes",
+    "envelope",
+    "grid",
+    "merge_states",
+    "require",
+    "store",
+    "subtract",
+]

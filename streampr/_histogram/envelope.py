@@ -11,9 +11,9 @@ import zlib
 from typing import Any
 
 MAGIC = b"\x89SPR\r\n"
-VERSION = 1
+VERSION = 2
 _PREFIX = struct.Struct("<6sHQI")  # magic, version, total length, header length
-_MAX_HEADER = 1 << 20
+_MAX_HEADER = 1 << 26
 
 
 class FormatError(ValueError):
@@ -25,10 +25,10 @@ def require(condition: object, problem: str) -> None:
         raise FormatError(f"damaged streampr state: {problem}")
 
 
-def pack(header: dict[str, Any], body: bytes) -> bytes:
+def pack(header: dict[str, Any], body: bytes, version: int = 1) -> bytes:
     text = json.dumps(header, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
     length = _PREFIX.size + len(text) + len(body) + 4
-    content = _PREFIX.pack(MAGIC, VERSION, length, len(text)) + text + body
+    content = _PREFIX.pack(MAGIC, version, length, len(text)) + text + body
     return content + struct.pack("<I", zlib.crc32(content))
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._errors import InputValueError
 from . import dtypes, grid
 from .dtypes import ScoreDtype
 from .grid import Floats, Keys
@@ -54,4 +55,4 @@ class State(NamedTuple):
 
 def check_total(total: float) -> None:
     if not total <= MAX_WEIGHT:
-        raise ValueError(f"the weights would add up to more than {MAX_WEIGHT:g}: scale them down")
+        raise InputValueError(f"the weights would add up to more than {MAX_WEIGHT:g}: scale them down")

@@ -1,1 +1,32 @@
-"""The measures layer: pure functions from a histogram's state to curves, areas, bounds and intervals."""
+"""The measures layer: pure functions of counts. Each module is a family of them, and loads on first use."""
+
+from .counts import Counts
+from .results import Curve, Interval, OperatingPoint, UndefinedMetricWarning, defined, warn_undefined
+from .step_ap import Bounded
+
+__all__ = [
+    "Bounded",
+    "Counts",
+    "Curve",
+    "Interval",
+    "OperatingPoint",
+    "UndefinedMetricWarning",
+    "areas",
+    "ascending",
+    "averages",
+    "band",
+    "confidence",
+    "curve",
+    "defined",
+    "drift",
+    "estimate",
+    "exact",
+    "prevalence",
+    "ranking",
+    "roc",
+    "shortfall",
+    "step_ap",
+    "summary",
+    "thresholds",
+    "warn_undefined",
+]

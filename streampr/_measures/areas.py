@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .._histogram.grid import Floats
+from .._histogram import Floats
 from .counts import Counts
 from .curve import precision_and_recall
 from .step_ap import mean_precision_over, step_ap

@@ -7,10 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._histogram import dtypes
-from .._histogram.grid import Floats
-from .._histogram.histogram import merge_states
-from .._histogram.state import MAX_BINS, State
+from .._histogram import MAX_BINS, Floats, State, dtypes, merge_states
 from .counts import Counts
 
 

@@ -8,12 +8,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._histogram.grid import Floats
-from .._histogram.histogram import merge_states
-from .._histogram.state import State
+from .._histogram import Floats, State, merge_states
 from .counts import Counts
+from .results import defined
 from .step_ap import Bounded, step_ap
-from .summary import defined
 
 Average = Literal["macro", "micro", "weighted"]
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._histogram.grid import Floats
+from .._histogram import Floats
 from .counts import Counts
 
 

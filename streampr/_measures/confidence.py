@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from .._histogram.grid import Floats
+from .._histogram import Floats
 from .counts import Counts
 from .results import Interval, OperatingPoint
 from .step_ap import step_ap

@@ -8,8 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from .._histogram.grid import Floats
-from .._histogram.state import State
+from .._histogram import Floats, State
 
 
 def _before(values: Floats) -> Floats:

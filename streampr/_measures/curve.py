@@ -8,8 +8,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from .._histogram import dtypes
-from .._histogram.grid import Floats
+from .._histogram import Floats, dtypes
 from .counts import Counts
 from .results import Curve, OperatingPoint
 

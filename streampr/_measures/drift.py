@@ -7,9 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._histogram.grid import Floats
-from .._histogram.histogram import merge_states
-from .._histogram.state import State
+from .._histogram import Floats, State, merge_states
 from .counts import Counts
 
 _BUCKETS = 10

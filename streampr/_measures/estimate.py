@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._histogram.grid import Floats, Keys
-from .._histogram.state import State
+from .._histogram import Floats, Keys, State
 from .counts import Counts
 from .step_ap import step_ap
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._histogram.grid import Floats
+from .._histogram import Floats
 
 Mask = NDArray[np.bool_]
 

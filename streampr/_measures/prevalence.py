@@ -6,7 +6,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from .._histogram.state import MAX_WEIGHT, State
+from .._errors import InputValueError
+from .._histogram import MAX_WEIGHT, State
 from .counts import Counts
 from .results import ratio
 
@@ -26,7 +27,7 @@ def chance_level(counts: Counts) -> float:
 def restate(counts: Counts, prevalence: float) -> State:
     """The state with every negative's weight scaled so that the positives make up ``prevalence``."""
     if not (counts.n_positive and counts.n_negative):
-        raise ValueError(
+        raise InputValueError(
             f"there are no {'negatives' if counts.n_positive else 'positives'}: "
             "restating at another prevalence needs rows of both classes"
         )
@@ -35,7 +36,9 @@ def restate(counts: Counts, prevalence: float) -> State:
     with np.errstate(all="ignore"):
         negative = state.negative / counts.n_negative * wanted
     if not wanted + counts.n_positive <= MAX_WEIGHT or not negative[state.negative > 0].all():
-        raise ValueError(f"prevalence is {prevalence!r}: the negatives' weights would leave the float range")
+        raise InputValueError(
+            f"prevalence is {prevalence!r}: the negatives' weights would leave the float range"
+        )
     effective_share = counts.typical_negative_weight / counts.n_negative
     squares = Fraction(effective_share) * Fraction(wanted) ** 2
     return state._replace(negative=negative, negative_squares=squares, fractional=True)

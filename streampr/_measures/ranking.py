@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from .._histogram.grid import Floats
+from .._histogram import Floats
 from .areas import ELEVEN_RECALLS, interpolated_precision
 from .counts import Counts
 from .thresholds import hits_in_top

@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._histogram.grid import Floats
+from .._histogram import Floats
 
 
 class UndefinedMetricWarning(UserWarning):
     """A measure has no value for the rows seen so far, and is reported as NaN."""
+
+
+def warn_undefined(message: str, stacklevel: int = 3) -> None:
+    warnings.warn(message, UndefinedMetricWarning, stacklevel=stacklevel)
+
+
+def defined(value: float) -> float | None:
+    return None if math.isnan(value) else value
 
 
 class Interval(NamedTuple):

@@ -14,8 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from .._histogram import dtypes, store
-from .._histogram.grid import Floats
+from .._histogram import Floats, dtypes, store
 from .counts import Counts
 
 # _native/step_ap.c has the same constants.

@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from .counts import Counts
-from .results import ratio
+from .results import defined, ratio
 from .roc import roc_auc
 from .step_ap import step_ap
 from .width import explain_width
-
-
-def defined(value: float) -> float | None:
-    return None if math.isnan(value) else value
 
 
 def summary(counts: Counts) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._histogram.grid import Floats
+from .._histogram import Floats
 from .counts import Counts
 from .curve import locate, point_after, precision_and_recall
 from .results import OperatingPoint, fbeta_terms, ratio

@@ -12,7 +12,7 @@ from typing import Annotated, Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Discriminator, Field, Tag, ValidationError
 from pydantic_core import from_json
 
-from .._accumulators.labels import BinaryLabels
+from .._input import BinaryLabels
 from ..monitor import Monitor
 from ..monitor._columns import MAX_SLICE_NAMES
 from ..monitor._rows import Decided, read_labels

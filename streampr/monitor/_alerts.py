@@ -8,11 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from .._accumulators.options import checked_pins
-from .._histogram.state import State
-from .._measures.counts import Counts
+from .._histogram import State
+from .._input import checked_pins
+from .._measures import Counts, defined
 from .._measures.shortfall import Judgement, judge, sample_size
-from .._measures.summary import defined
 from ._columns import read_where
 from ._ranges import Range, whole_panes
 from ._references import Period, Values, keep_reference, period_span, read_reference

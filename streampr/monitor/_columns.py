@@ -13,7 +13,7 @@ from uuid import UUID
 import numpy as np
 from numpy.typing import NDArray
 
-from .._accumulators.arrays import Source, find_nulls
+from .._input import Source, find_nulls
 
 MAX_NAME_LENGTH = 256
 MAX_SLICE_NAMES = 16

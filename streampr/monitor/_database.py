@@ -14,7 +14,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from .._histogram.envelope import FormatError
+from .._histogram import FormatError
 
 APPLICATION_ID = 0x5350_524D  # "SPRM"
 SCHEMA_VERSION = 1

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._histogram.grid import Floats
+from .._histogram import Floats
 from ._catalog import Catalog, Labelling, Model
 from ._cells import Kind, make_entries, model_of, time_of
 from ._columns import IdArray

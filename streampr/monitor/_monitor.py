@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from .._accumulators.labels import BinaryLabels
-from .._accumulators.options import Label, NanPolicy
-from .._histogram.grid import Floats
+from .._histogram import Floats
+from .._input import BinaryLabels, Label, NanPolicy
 from ._alerts import Alerts, checked_rules, fit_to_rules
 from ._columns import as_name, read_ids, read_slices
 from ._database import Database, StoreError

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from .._accumulators.binary import PRAccumulator
-from .._accumulators.options import real_number, whole_number
+from .._accumulators import PRAccumulator, from_states
+from .._input import real_number, whole_number
 from . import _reports as reports
 from ._alerts import Alerts
 from ._catalog import COUNTERS, Model
@@ -85,8 +85,8 @@ class Queries:
         a value or a list of values.
         """
         with self._query(start, end, last, model, where) as (found, chosen, span, _):
-            return PRAccumulator._from_states(
-                [self._tally(found, chosen, span).labelled()], self._settings.accumulator
+            return from_states(
+                PRAccumulator, [self._tally(found, chosen, span).labelled()], self._settings.accumulator
             )
 
     def report(

@@ -8,9 +8,8 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._accumulators.binary import PRAccumulator
-from .._accumulators.stored import from_bytes
-from .._histogram.state import State
+from .._accumulators import PRAccumulator, from_bytes, from_states
+from .._histogram import State
 from ._columns import Where
 from ._ranges import Range, edge
 from ._store import Store
@@ -40,7 +39,7 @@ def period_span(times: tuple[float, float], pane: int) -> Range:
 
 
 def _encode(state: State) -> str:
-    return base64.b64encode(PRAccumulator._from_states([state]).to_bytes()).decode()
+    return base64.b64encode(from_states(PRAccumulator, [state]).to_bytes()).decode()
 
 
 def _decode(text: str) -> State:

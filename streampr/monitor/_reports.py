@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._histogram.state import State
-from .._measures import curve, drift, estimate
+from .._histogram import State
+from .._measures import Counts, curve, defined, drift, estimate
 from .._measures.confidence import ap_interval
-from .._measures.counts import Counts
-from .._measures.summary import defined, summary
+from .._measures.summary import summary
 from ._ranges import Range
 from ._tally import Tally
 

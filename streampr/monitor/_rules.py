@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
-from .._accumulators.options import real_number, whole_number
+from .._input import real_number, whole_number
 from .._measures.shortfall import METRICS, Metric
 from ._columns import as_name, read_where, slice_names
 from ._times import duration, instant

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 from typing import Any, NamedTuple
 
-from .._accumulators.options import Label, NanPolicy, Options, checked_options, whole_number
+from .._input import Label, NanPolicy, Options, checked_options, whole_number
 from ._times import DAY, duration, spell_duration
 
 MAX_SLICES = 50_000

@@ -10,9 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._histogram.grid import Floats
-from .._histogram.numpy_store import SKIPPED
-from .._histogram.state import check_total
+from .._histogram import SKIPPED, Floats, check_total
 from ._catalog import Catalog, Model
 from ._cells import Kind, make_entries, pane_key
 from ._columns import IdArray, Ids, Slices

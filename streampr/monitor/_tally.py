@@ -13,12 +13,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._histogram import codec, dtypes
-from .._histogram.envelope import Reader
-from .._histogram.histogram import Histogram, Rows, merge_states
-from .._histogram.numpy_store import NEGATIVE, POSITIVE, SKIPPED
-from .._histogram.state import State
-from .._histogram.subtract import subtract
+from .._histogram import (
+    NEGATIVE,
+    POSITIVE,
+    SKIPPED,
+    Histogram,
+    Reader,
+    Rows,
+    State,
+    codec,
+    dtypes,
+    merge_states,
+    subtract,
+)
 from ._cells import DTYPE_STEP, ENTRY, FOLDED, WEIGHTED, Kind, form_of
 from ._database import Damage
 

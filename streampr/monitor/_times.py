@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._histogram.grid import Floats
+from .._histogram import Floats
 from ._columns import column
 
 DAY = 86_400

@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from .._histogram.grid import Floats
-from .._measures.counts import Counts
+from .._histogram import Floats
+from .._measures import Counts
 
 Scale = Literal["linear", "log", "logit"]
 

@@ -11,7 +11,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import LogitLocator, NullFormatter
 from numpy.typing import NDArray
 
-from .._histogram.grid import Floats
+from .._histogram import Floats
 from ._axis import Axis
 
 GREY = "0.45"

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from .._histogram.grid import Floats
-from .._measures import roc
+from .._histogram import Floats
+from .._measures import Counts, roc
 from .._measures.areas import ELEVEN_RECALLS
 from .._measures.band import band
-from .._measures.counts import Counts
 from .._measures.curve import curve, precision_and_recall
 from .._measures.prevalence import chance_precision
 from .._measures.step_ap import step_ap

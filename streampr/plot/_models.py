@@ -7,14 +7,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._accumulators.arguments import threshold_array
-from .._accumulators.binary import PRAccumulator
-from .._accumulators.many import MulticlassPRAccumulator, MultilabelPRAccumulator
-from .._accumulators.ranking import RankingAccumulator
-from .._accumulators.rolling import RollingPRAccumulator
-from .._measures import curve, thresholds
-from .._measures.counts import Counts
-from .._measures.results import OperatingPoint
+from .. import MulticlassPRAccumulator, MultilabelPRAccumulator, RankingAccumulator, RollingPRAccumulator
+from .._accumulators import PRAccumulator
+from .._input import arguments
+from .._measures import Counts, OperatingPoint, curve, thresholds
 
 Threshold = float | Sequence[float] | Literal["best"] | None
 
@@ -73,7 +69,7 @@ def checked_threshold(threshold: Threshold) -> list[float] | None:
         if threshold != "best":
             raise ValueError(f"threshold is {threshold!r}: it must be a number, several, 'best' or None")
         return None
-    return [] if threshold is None else threshold_array(np.atleast_1d(threshold)).tolist()
+    return [] if threshold is None else arguments.threshold_array(np.atleast_1d(threshold)).tolist()
 
 
 class Marks(NamedTuple):

@@ -9,12 +9,10 @@ import torch
 from torch import Tensor
 from torchmetrics import classification
 
-from .._accumulators.base import warn_undefined
-from .._accumulators.options import checked_pins, whole_number
-from .._histogram.grid import Floats
-from .._histogram.state import MAX_PINS, State
+from .._histogram import MAX_PINS, Floats, State
+from .._input import checked_pins, whole_number
+from .._measures import Counts, warn_undefined
 from .._measures.ascending import Ascending, ascending_curve, mean_curve, pooled
-from .._measures.counts import Counts
 from ._average_precision import Thresholds
 from ._metric import AccumulatorMetric
 from ._tasks import BinaryTask, MulticlassTask, MultilabelTask

@@ -14,8 +14,7 @@ import torch.distributed as dist
 from torch import Tensor
 from torchmetrics.utilities.distributed import gather_all_tensors
 
-from .._accumulators.base import Mergeable
-from .._accumulators.stored import from_bytes
+from .._accumulators import Mergeable, from_bytes
 
 Accumulator = TypeVar("Accumulator", bound=Mergeable)
 

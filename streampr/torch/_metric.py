@@ -19,7 +19,7 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
-from .._accumulators.stored import from_bytes
+from .._accumulators import from_bytes
 from .._histogram import grid
 from ._distributed import as_bytes, as_tensor, merge_ranks
 

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._accumulators.binary import PRAccumulator
-from .._accumulators.many import MulticlassPRAccumulator, MultilabelPRAccumulator
+from .. import MulticlassPRAccumulator, MultilabelPRAccumulator
+from .._accumulators import PRAccumulator
 from ._metric import AccumulatorMetric
 
 

@@ -83,6 +83,33 @@ def test_ctrl_c_leaves_a_batch_whole_or_absent(kernel, size):
         gc.enable()
 
 
+FORKS = """
+import os, signal, threading, numpy as np, streampr
+labels, scores = np.arange(40_000) % 2, np.random.default_rng(0).random(40_000)
+one, rolling = streampr.PRAccumulator(), streampr.RollingPRAccumulator(1000)
+ranking = streampr.RankingAccumulator()
+def feed(accumulator):
+    while True:
+        accumulator.update(labels, scores)
+for accumulator in (one, rolling, ranking):
+    accumulator.update(labels, scores)
+    threading.Thread(target=feed, args=[accumulator], daemon=True).start()
+for _ in range(5):
+    if not os.fork():
+        signal.alarm(20)
+        ranking.update(labels, scores)
+        os._exit(int(one.n_positive % 20_000 + one.n_negative % 20_000 + rolling.window().n_positive != 500))
+    print(os.wait()[1], end="", flush=True)
+os._exit(0)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_child_forked_during_an_update_has_whole_batches():
+    run = subprocess.run([sys.executable, "-c", FORKS], cwd=ROOT, capture_output=True, text=True, timeout=200)
+    assert run.stdout == "00000", run.stderr
+
+
 OUT_OF_MEMORY = """
 import resource, numpy as np, streampr
 rng = np.random.default_rng(0)

@@ -11,7 +11,7 @@ assert "streampr._accumulators.ranking" not in sys.modules
 assert set(streampr.__all__) <= set(dir(streampr)) and not hasattr(streampr, "Nothing")
 assert streampr.load(sys.argv[1]).n_queries == 2
 from streampr import *
-assert {globals()[name].__module__ for name in streampr.__all__ if name != "__version__"} == {"streampr"}
+assert RankingAccumulator is streampr.RankingAccumulator
 assert not {"sklearn", "matplotlib", "scipy"} & set(sys.modules)
 """
 

@@ -5,6 +5,7 @@ import pytest
 
 import streampr
 from streampr import PRAccumulator
+from streampr._accumulators import from_states
 from streampr._histogram.subtract import subtract
 from tests.oracle import average_precision_score
 
@@ -16,7 +17,7 @@ def counted(y, score, weight=None, **options):
 
 
 def without(acc, part):
-    rest = PRAccumulator._from_states([subtract(acc._state(), part._state())])
+    rest = from_states(PRAccumulator, [subtract(acc._state(), part._state())])
     return streampr.from_bytes(rest.to_bytes())
 
 

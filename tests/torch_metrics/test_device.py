@@ -53,9 +53,9 @@ def host_rows(monkeypatch):
     """The rows that travelled to the host to be counted there."""
     counted, original = [], _Draft._add_on_host
 
-    def spy(self, sources, rows, start, stop):
+    def spy(self, batch, start, stop):
         counted.append(stop - start)
-        original(self, sources, rows, start, stop)
+        original(self, batch, start, stop)
 
     monkeypatch.setattr(_Draft, "_add_on_host", spy)
     return counted

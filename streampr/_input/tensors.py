@@ -1,6 +1,6 @@
-"""The input rules of ``batch.py`` for one slice of tensors, applied on their device.
+"""The input rules of ``portion.py`` for one portion of tensors, applied on their device.
 
-This only accepts or declines. A slice with a bad value, or with anything that a device cannot count
+This only accepts or declines. A portion with a bad value, or with anything that a device cannot count
 exactly, is left to the host, which alone refuses rows and words the reason.
 """
 
@@ -12,19 +12,43 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
-from .._histogram.device_table import DeviceRows
-from .._histogram.grid import Floats
+from .._histogram import Floats, ScoreDtype, device_table
+from .arrays import Source
 from .labels import BinaryLabels
 from .options import Options
 
+NARROW: dict[torch.dtype, ScoreDtype] = {
+    torch.float16: "float16",
+    torch.bfloat16: "bfloat16",
+    torch.float32: "float32",
+}
 # Squares of weights in this range neither overflow nor vanish.
 _LIGHTEST, _HEAVIEST = 1e-100, 1e100
 
 
 class Declined(Exception):
-    """The slice is for the host."""
+    """The portion is for the host."""
+
+
+class TensorSource(Source):
+    """An argument on a device. Only the part that is read travels to the host."""
+
+    __slots__ = ("_tensor",)
+
+    def __init__(self, tensor: Tensor, name: str) -> None:
+        self._tensor, self.name, self.shape, self.size = tensor, name, tuple(tensor.shape), tensor.numel()
+        self.plain = self.masked = None
+
+    def read(self, start: int, stop: int) -> NDArray[Any]:
+        """Only whole rows of a two-dimensional tensor are ever asked for."""
+        width = self.shape[1]
+        return Source(self._tensor[start // width : stop // width].cpu(), self.name).read(0, stop - start)
+
+    def score_dtype(self, values: NDArray[Any]) -> ScoreDtype:
+        return NARROW.get(self._tensor.dtype, "float64")
 
 
 @lru_cache(maxsize=64)
@@ -98,7 +122,7 @@ def check_rows(
     options: Options,
     known: BinaryLabels,
     show_row: Callable[[int], Any],
-) -> DeviceRows:
+) -> device_table.DeviceRows:
     """The arguments have one column or one for each class. Raises ``Declined``.
 
     ``show_row`` lets the host see one row, from which ``known`` learns the stream's negative label.
@@ -123,4 +147,4 @@ def check_rows(
     else:
         sides = _class_sides(labels, counted, scores.shape[1])
     fractional, squares = (False, None) if weights is None else _weigh(weights, sides)
-    return DeviceRows(*sides, scores, weights, fractional, squares, omitted)
+    return device_table.DeviceRows(*sides, scores, weights, fractional, squares, omitted)

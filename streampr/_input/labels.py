@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import numbers
+from collections.abc import Hashable
 from typing import Any, NoReturn, TypeGuard
 
 import numpy as np
+from numpy.typing import NDArray
 
-from .batch import Batch, Mask, equals
+from .._errors import InputTypeError, InputValueError
 from .options import Label, plain_label
+from .portion import Mask, Portion, equals
 
 _SWAPPED = "labels are classes, not scores; are y_true and y_score swapped?"
 
@@ -45,16 +48,16 @@ class BinaryLabels:
             return None
         return positive, negative, ignore_index if _is_small(ignore_index) else positive
 
-    def find_positives(self, batch: Batch) -> Mask:
-        labels = batch.labels
+    def find_positives(self, portion: Portion) -> Mask:
+        labels = portion.labels
         positive = equals(labels, self.positive)
-        others = batch.counted(~positive)
+        others = portion.counted(~positive)
         if others.any():
             if self.negative is None:
-                self.negative = self._first_negative(*batch.first(others, labels))
+                self.negative = self._first_negative(*portion.first(others, labels))
             strangers = others & ~equals(labels, self.negative)
             if strangers.any():
-                self._refuse(*batch.first(strangers, labels))
+                self._refuse(*portion.first(strangers, labels))
         return positive
 
     def _first_negative(self, value: Any, place: str) -> Any:
@@ -62,12 +65,14 @@ class BinaryLabels:
         if isinstance(value, bytes):
             value = value.decode(errors="replace")
         if not isinstance(value, numbers.Number | str):
-            raise TypeError(f"y_true is {value!r:.80} at {place}: labels are numbers, booleans or strings")
+            raise InputTypeError(
+                f"y_true is {value!r:.80} at {place}: labels are numbers, booleans or strings"
+            )
         if self._pos_label is None:
             if value not in (0, -1):
                 self._refuse(value, place)
         elif isinstance(value, str) != isinstance(self._pos_label, str):
-            raise ValueError(
+            raise InputValueError(
                 f"y_true is {value!r:.80} at {place}, but pos_label is {self._pos_label!r}: "
                 "one is text and the other a number, so no row would be positive"
             )
@@ -86,18 +91,36 @@ class BinaryLabels:
                 f"a third label, beside the positive {self.positive!r} and the negative "
                 f"{self.negative!r:.80}. Pass ignore_index to skip such rows, or check pos_label"
             )
-        raise ValueError(f"y_true is {value!r:.80} at {place}: {remedy}")
+        raise InputValueError(f"y_true is {value!r:.80} at {place}: {remedy}")
 
 
-def find_classes(batch: Batch, num_classes: int) -> Mask:
-    """For labels that are class numbers, which cell of each row is the positive one."""
-    labels = batch.labels
-    if labels.dtype.kind in "UST":
-        raise TypeError(f"y_true has dtype {labels.dtype}: labels are class numbers, 0 to {num_classes - 1}")
-    positive = np.asarray(labels == np.arange(num_classes), bool)
-    strangers = batch.counted(~np.asarray(positive.any(axis=1, keepdims=True)))
+def find_classes(portion: Portion, num_classes: int, names: tuple[Label, ...] | None) -> Mask:
+    """For labels that are class numbers, or else these names, which cell of each row is the positive one."""
+    labels = numbered = portion.labels
+    expected = f"labels are class numbers, 0 to {num_classes - 1}"
+    if names:
+        numbered, expected = _numbered(labels, names), f"the classes are {list(names)!r:.200}"
+    elif labels.dtype.kind in "UST":
+        raise InputTypeError(f"y_true has dtype {labels.dtype}: {expected}, unless classes=[...] names them")
+    positive = np.asarray(numbered == np.arange(num_classes), bool)
+    strangers = portion.counted(~np.asarray(positive.any(axis=1, keepdims=True)))
     if strangers.any():
-        value, place = batch.first(strangers, labels)
-        remedy = f"labels are class numbers, 0 to {num_classes - 1}; pass ignore_index to skip other rows"
-        raise ValueError(f"y_true is {value!r:.80} at {place}: {_SWAPPED if _is_fraction(value) else remedy}")
+        value, place = portion.first(strangers, labels)
+        remedy = f"{expected}; pass ignore_index to skip other rows"
+        if isinstance(value, str) and not names:
+            remedy = f"{expected}, unless classes=[...] names them"
+        raise InputValueError(
+            f"y_true is {value!r:.80} at {place}: {_SWAPPED if _is_fraction(value) else remedy}"
+        )
     return positive
+
+
+def _numbered(labels: NDArray[Any], names: tuple[Label, ...]) -> NDArray[np.int64]:
+    """Each label's place among the names, or -1."""
+    places: dict[Any, int] = {name: place for place, name in enumerate(names)}
+    if labels.dtype.kind == "S":
+        labels = np.char.decode(labels, errors="replace")
+    found = (
+        places.get(label, -1) if isinstance(label, Hashable) else -1 for label in labels.ravel().tolist()
+    )
+    return np.fromiter(found, np.int64, labels.size).reshape(labels.shape)

@@ -15,13 +15,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._histogram import codec, dtypes
-from .._histogram.envelope import Reader, require
-from .._histogram.histogram import Histogram, Rows
-from .._histogram.numpy_store import NEGATIVE, POSITIVE
-from .._histogram.state import MAX_WEIGHT, State
-from .._measures.counts import Counts
-from .options import Options
+from .._histogram import (
+    MAX_WEIGHT,
+    NEGATIVE,
+    POSITIVE,
+    Histogram,
+    Reader,
+    Rows,
+    State,
+    codec,
+    dtypes,
+    require,
+)
+from .._input import Options
+from .._measures import Counts
 
 MAX_EXACT_SIZE = 100_000
 PANES = 64
@@ -125,7 +132,7 @@ class LatestRows(NamedTuple):
         return self._replace(buffer=rows, stop=count)
 
 
-class Panes(NamedTuple):
+class LatestPanes(NamedTuple):
     """The current pane, and as many full ones as fit ``size`` beside it.
 
     Panes are cut by the count of rows from the start of the stream, so batching does not show. The current
@@ -162,12 +169,14 @@ class Panes(NamedTuple):
     def _can_wait(self, count: int) -> bool:
         return self.waiting.stop + count <= _MAX_WAITING and self.filled + count < self.pane_rows
 
-    def _settled(self, full: tuple[State, ...], current: Histogram, counted: int) -> Panes:
-        return Panes(self.size, self.options, full[-PANES:], current, counted, _nobody_waiting(self.options))
+    def _settled(self, full: tuple[State, ...], current: Histogram, counted: int) -> LatestPanes:
+        return LatestPanes(
+            self.size, self.options, full[-PANES:], current, counted, _nobody_waiting(self.options)
+        )
 
-    def added(self, rows: Rows) -> Panes:
+    def added(self, rows: Rows) -> LatestPanes:
         if self._can_wait(len(rows.codes)):
-            return Panes(*self[:-1], self.waiting.added(rows))
+            return LatestPanes(*self[:-1], self.waiting.added(rows))
         full, current, counted = self.full, self.waiting.add_to(self.current.copy()), self.filled
         start = 0
         while start < len(rows.codes):
@@ -178,9 +187,9 @@ class Panes(NamedTuple):
                 full, current, counted = (*full[-PANES:], current.state()), _new_histogram(self.options), 0
         return self._settled(full, current, counted)
 
-    def added_one(self, positive: bool, score: float) -> Panes:
+    def added_one(self, positive: bool, score: float) -> LatestPanes:
         if self._can_wait(1):
-            return Panes(*self[:-1], self.waiting.added_one(positive, score))
+            return LatestPanes(*self[:-1], self.waiting.added_one(positive, score))
         code = POSITIVE if positive else NEGATIVE
         return self.added(Rows(np.array([[code]], np.uint8), np.array([[score]]), "float64"))
 
@@ -191,7 +200,7 @@ class Panes(NamedTuple):
         states = self.states()
         return _PANE_COUNTS.pack(len(states) - 1, self.filled) + b"".join(map(codec.encode, states))
 
-    def decoded(self, body: Reader) -> Panes:
+    def decoded(self, body: Reader) -> LatestPanes:
         count, filled = body.unpack(_PANE_COUNTS)
         fits = filled < self.pane_rows and count * self.pane_rows + filled <= self.size
         require(fits, "it has more rows than its size")
@@ -213,7 +222,7 @@ def _nobody_waiting(options: Options) -> LatestRows:
     return LatestRows(_MAX_WAITING, options)
 
 
-def empty_window(size: int, options: Options) -> LatestRows | Panes:
+def empty_window(size: int, options: Options) -> LatestRows | LatestPanes:
     if size <= MAX_EXACT_SIZE:
         return LatestRows(size, options)
-    return Panes(size, options, (), _new_histogram(options), 0, _nobody_waiting(options))
+    return LatestPanes(size, options, (), _new_histogram(options), 0, _nobody_waiting(options))

@@ -1,4 +1,4 @@
-"""The input rules: one slice of a batch becomes checked ``Rows``, or an error that names the row.
+"""The input rules: one portion of a batch becomes checked ``Rows``, or an error that names the row.
 
 The order is fixed. Masked and ignored rows go first, then NaNs and nulls are refused or omitted, then
 rows of weight zero go, and only the rows that remain need a valid label.
@@ -7,6 +7,7 @@ rows of weight zero go, and only the rows that remain need a valid label.
 from __future__ import annotations
 
 import numbers
+from collections.abc import Sequence
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NoReturn
@@ -14,9 +15,8 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
-from .._histogram.grid import Floats
-from .._histogram.histogram import Rows
-from .._histogram.numpy_store import SKIPPED
+from .._errors import InputTypeError, InputValueError
+from .._histogram import SKIPPED, Floats, Rows
 from .arrays import Source, find_nulls
 from .options import Options
 
@@ -37,12 +37,12 @@ def equals(labels: NDArray[Any], value: Any) -> Mask:
     return np.asarray(labels == value, bool)
 
 
-class Batch:
+class Portion:
     """Rows ``start`` to ``stop`` of the arguments, as arrays with one column or one for each class."""
 
     def __init__(
         self,
-        sources: tuple[Source, Source, Source | None],
+        sources: Sequence[Source],
         rows: int,
         start: int,
         stop: int,
@@ -51,9 +51,10 @@ class Batch:
         self._start = start
         #: The cells that do not count, if there are any.
         self.skipped: Mask | None = None
-        present = [source for source in sources if source is not None]
+        #: Those of them that ``nan_policy="omit"`` skipped.
+        self.omitted: Mask | None = None
         arrays = []
-        for source in present:
+        for source in sources:
             width = source.size // rows
             arrays.append(source.read(start * width, stop * width).reshape(-1, width))
             if source.masked:
@@ -62,7 +63,9 @@ class Batch:
         self._shape = scores.shape
         self._dtype = sources[1].score_dtype(scores)
         if self.labels.dtype.kind not in "biufUSTO":
-            raise TypeError(f"y_true has dtype {self.labels.dtype}: labels are numbers, booleans or strings")
+            raise InputTypeError(
+                f"y_true has dtype {self.labels.dtype}: labels are numbers, booleans or strings"
+            )
 
         nulls = [find_nulls(array) for array in arrays]
         if nulls[0] is not None and self.labels.dtype.kind != "f":
@@ -72,7 +75,7 @@ class Batch:
         if options.ignore_index is not None:
             ignored = equals(self.labels, options.ignore_index)
             self._skip(ignored if nulls[0] is None else ignored & ~nulls[0])
-        self._omitted = self._handle_nulls(present, nulls, options)
+        self._handle_nulls(sources, nulls, options)
         self._weights = self._check_weights(arrays[2]) if len(arrays) > 2 else None
         self._scores = self._as_floats(scores, "y_score", exactly=True)
 
@@ -80,7 +83,8 @@ class Batch:
         codes = positive.view(np.uint8)
         if self.skipped is not None:
             codes = np.where(self.skipped, np.uint8(SKIPPED), codes)
-        return Rows(codes, self._scores, self._dtype, self._weights, self._omitted)
+        omitted = None if self.omitted is None else self.omitted.sum(axis=0, dtype=np.int64)
+        return Rows(codes, self._scores, self._dtype, self._weights, omitted)
 
     def counted(self, cells: Mask) -> Mask:
         """Those of the cells that are not skipped. A cell that stands for a row counts if any of it does."""
@@ -97,7 +101,7 @@ class Batch:
         return values.item(row, column), place
 
     def _refuse(
-        self, cells: Mask, values: NDArray[Any], name: str, remedy: str, kind: type = ValueError
+        self, cells: Mask, values: NDArray[Any], name: str, remedy: str, kind: type = InputValueError
     ) -> NoReturn:
         value, place = self.first(cells, values)
         raise kind(f"{name} is {value!r:.80} at {place}: {remedy}")
@@ -106,24 +110,20 @@ class Batch:
         if cells.any():
             self.skipped = cells if self.skipped is None else self.skipped | cells
 
-    def _handle_nulls(
-        self, sources: list[Source], nulls: list[Mask | None], options: Options
-    ) -> NDArray[np.int64] | None:
-        omitted = None
+    def _handle_nulls(self, sources: Sequence[Source], nulls: list[Mask | None], options: Options) -> None:
         for source, found in zip(sources, nulls, strict=True):
             if found is None or not (cells := self.counted(found)).any():
                 continue
             if options.nan_policy == "raise":
-                raise ValueError(
+                raise InputValueError(
                     f"{source.name} is NaN or null at {self.first(cells, cells)[1]}: "
                     "fix the row, or pass nan_policy='omit' to skip and count such rows"
                 )
             if self.labels.shape[1] == 1:
                 cells = np.asarray(cells.any(axis=1, keepdims=True))
             cells = self.counted(np.broadcast_to(cells, self._shape))
-            omitted = cells.sum(axis=0) + (0 if omitted is None else omitted)
+            self.omitted = cells if self.omitted is None else self.omitted | cells
             self._skip(cells)
-        return omitted
 
     def _check_weights(self, values: NDArray[Any]) -> Floats:
         weights = self._as_floats(values, "sample_weight", exactly=False).astype(np.float64, copy=False)
@@ -143,13 +143,13 @@ class Batch:
             )
         if kind not in "biufO":
             hint = "; are y_true and y_score swapped?" if name == "y_score" and kind in "UST" else ""
-            raise TypeError(f"{name} has dtype {values.dtype}: it must hold real numbers{hint}")
+            raise InputTypeError(f"{name} has dtype {values.dtype}: it must hold real numbers{hint}")
         counted = self.counted(np.ones(values.shape, bool))
         if kind == "O":
             values = np.where(counted, values, 0)
             wrong = ~_each(values, lambda value: isinstance(value, numbers.Real | Decimal | np.bool_))
             if wrong.any():
-                self._refuse(wrong, values, name, "it must hold real numbers", TypeError)
+                self._refuse(wrong, values, name, "it must hold real numbers", InputTypeError)
             rounded = _each(values, _is_too_long if exactly else _is_too_large)
         elif kind == "f":
             with np.errstate(over="ignore", under="ignore"):

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Set
 from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .._histogram.state import MAX_BINS, MAX_PINS, MIN_BINS
+from .._errors import InputTypeError, InputValueError
+from .._histogram import MAX_BINS, MAX_PINS, MIN_BINS
 
 Label = int | float | str
 NanPolicy = Literal["raise", "omit"]
 
 DEFAULT_MAX_BINS = 65_536
 _MAX_LABEL_LENGTH = 10_000
+_MAX_CLASSES_LENGTH = 5_000_000
 
 
 class Options(NamedTuple):
@@ -33,10 +36,10 @@ def whole_number(value: Any, name: str, least: int, most: int | None = None) -> 
     if getattr(value, "ndim", None) == 0 and hasattr(value, "item"):  # such as a tensor's sum
         value = value.item()
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{name} is {value!r}: it must be a whole number")
+        raise InputTypeError(f"{name} is {value!r}: it must be a whole number")
     if int(value) < least or (most is not None and int(value) > most):
         span = f"at least {least:,}" if most is None else f"from {least:,} to {most:,}"
-        raise ValueError(f"{name} is {value!r}: it must be {span}")
+        raise InputValueError(f"{name} is {value!r}: it must be {span}")
     return int(value)
 
 
@@ -45,10 +48,10 @@ def real_number(value: Any, name: str) -> float:
         try:
             return float(value)
         except OverflowError:
-            raise ValueError(f"{name} is too large for a float") from None
+            raise InputValueError(f"{name} is too large for a float") from None
         except (TypeError, ValueError):
             pass
-    raise TypeError(f"{name} is {value!r}: it must be a number")
+    raise InputTypeError(f"{name} is {value!r}: it must be a number")
 
 
 def plain_label(value: Any) -> Any:
@@ -65,31 +68,51 @@ def plain_label(value: Any) -> Any:
 def _label(value: Any, name: str) -> Label | None:
     value = plain_label(value)
     if not isinstance(value, int | float | str | None):
-        raise TypeError(f"{name} is {value!r}: it must be a number, a boolean or a string")
+        raise InputTypeError(f"{name} is {value!r}: it must be a number, a boolean or a string")
     if isinstance(value, float) and not math.isfinite(value):
-        raise ValueError(f"{name} is {value!r}: it must be finite (nan_policy='omit' skips NaN labels)")
+        raise InputValueError(f"{name} is {value!r}: it must be finite (nan_policy='omit' skips NaN labels)")
     if isinstance(value, str) and len(value) > _MAX_LABEL_LENGTH:
-        raise ValueError(f"{name} is longer than {_MAX_LABEL_LENGTH:,} characters")
+        raise InputValueError(f"{name} is longer than {_MAX_LABEL_LENGTH:,} characters")
     return value
 
 
 def checked_pins(values: Any) -> tuple[float, ...]:
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-        raise TypeError(f"pinned_thresholds is {values!r}: it must be a sequence of numbers, such as [0.5]")
+        raise InputTypeError(
+            f"pinned_thresholds is {values!r}: it must be a sequence of numbers, such as [0.5]"
+        )
     pins = [real_number(value, "a pinned threshold") + 0.0 for value in islice(values, MAX_PINS + 1)]
     if len(pins) > MAX_PINS:
-        raise ValueError(f"pinned_thresholds has more than {MAX_PINS:,} values")
+        raise InputValueError(f"pinned_thresholds has more than {MAX_PINS:,} values")
     for pin in pins:
         if not math.isfinite(pin):
-            raise ValueError(f"pinned_thresholds holds {pin}: every pin must be finite")
+            raise InputValueError(f"pinned_thresholds holds {pin}: every pin must be finite")
     return tuple(sorted(set(pins)))
+
+
+def checked_classes(values: Any, most: int) -> tuple[Label, ...]:
+    """The labels of a multiclass stream's columns, in their order."""
+    if isinstance(values, str | bytes | Set) or not isinstance(values, Iterable):
+        raise InputTypeError(f"classes is {values!r:.80}: it must be a sequence, such as ['cat', 'dog']")
+    classes: Any = tuple(_label(value, "a class") for value in islice(values, most + 1))
+    if None in classes:
+        raise InputTypeError("classes holds None: a class is a number or a string")
+    if len(set(classes)) < len(classes):
+        raise InputValueError(f"classes has {Counter(classes).most_common(1)[0][0]!r:.80} twice")
+    if not 2 <= len(classes) <= most:
+        raise InputValueError(f"classes has {len(classes):,} names: it needs from 2 to {most:,}")
+    if sum(len(str(name)) for name in classes) > _MAX_CLASSES_LENGTH:
+        raise InputValueError(
+            f"the names in classes have more than {_MAX_CLASSES_LENGTH:,} characters in all"
+        )
+    return classes
 
 
 def checked_options(
     max_bins: Any, pinned_thresholds: Any, pos_label: Any, ignore_index: Any, nan_policy: Any
 ) -> Options:
     if nan_policy not in ("raise", "omit"):
-        raise ValueError(f"nan_policy is {nan_policy!r}: it must be 'raise' or 'omit'")
+        raise InputValueError(f"nan_policy is {nan_policy!r}: it must be 'raise' or 'omit'")
     options = Options(
         None if max_bins is None else whole_number(max_bins, "max_bins", MIN_BINS, MAX_BINS),
         checked_pins(pinned_thresholds),
@@ -98,7 +121,7 @@ def checked_options(
         nan_policy,
     )
     if options.pos_label is not None and options.pos_label == options.ignore_index:
-        raise ValueError(
+        raise InputValueError(
             f"pos_label and ignore_index are both {pos_label!r}: every positive would be ignored"
         )
     return options

@@ -1,0 +1,43 @@
+"""The one way from any container to checked rows, and the checks of options and arguments.
+
+``Rules(...).batch(y_true, y_score, weights)`` checks the shapes, and its ``read`` the values. Whatever is
+refused here raises an ``InputError``.
+"""
+
+from .arrays import Source, find_nulls
+from .batch import OMITTED, Batch, Rules, Task
+from .labels import BinaryLabels
+from .options import (
+    DEFAULT_MAX_BINS,
+    Label,
+    NanPolicy,
+    Options,
+    checked_classes,
+    checked_options,
+    checked_pins,
+    real_number,
+    whole_number,
+)
+from .portion import Mask
+
+__all__ = [
+    "DEFAULT_MAX_BINS",
+    "OMITTED",
+    "Batch",
+    "BinaryLabels",
+    "Label",
+    "Mask",
+    "NanPolicy",
+    "Options",
+    "Rules",
+    "Source",
+    "Task",
+    "arguments",
+    "checked_classes",
+    "checked_options",
+    "checked_pins",
+    "find_nulls",
+    "real_number",
+    "tensors",
+    "whole_number",
+]
