@@ -152,6 +152,10 @@ def _from_series(series: Any, library: str) -> NDArray[Any]:
     """Nulls come out as NaN or None."""
     if library == "pyarrow" and hasattr(series.type, "value_type") and hasattr(series.type, "index_type"):
         series = series.cast(series.type.value_type)
+    if "list_view" in str(getattr(series, "dtype" if library != "pyarrow" else "type", "")):
+        # Arrow converts a slice of these to the wrong rows, unless it is copied first.
+        arrow = sys.modules["pyarrow"]
+        series = arrow.concat_arrays(arrow.table([series], ["lists"])[0].chunks)
     if library == "polars" and str(series.dtype).endswith("Int128"):  # which NumPy lacks
         return np.array(series.to_list(), object)
     array = np.asarray(series)

@@ -99,7 +99,7 @@ def test_an_impossible_histogram_is_refused(change, message):
 def test_a_later_format_asks_for_an_upgrade():
     data = PRAccumulator().to_bytes()
     with pytest.raises(ValueError, match="version 3.*upgrade"):
-        streampr.from_bytes(resealed(data[:6] + b"\2\0" + data[8:]))
+        streampr.from_bytes(resealed(data[:6] + b"\3\0" + data[8:]))
 
 
 @pytest.mark.parametrize("draw", ["random", "normal"])
