@@ -6,6 +6,7 @@ import argparse
 import os
 from typing import Any
 
+from .._errors import InputValueError
 from .._histogram import MAX_BINS, MIN_BINS
 from . import export, output, reading
 from .results import Result
@@ -81,16 +82,16 @@ def _run(args: argparse.Namespace) -> int:
         folder = False
     elif args.files:
         with reading.opened(args.files, args) as reader:
-            from .tally import Tally
+            from .evaluation import Evaluation
 
-            tally = Tally(reader, args)
-            folder = tally.has_many_results
+            evaluation = Evaluation(reader, args)
+            folder = evaluation.has_many_results
             if args.save and os.path.exists(args.save) and os.path.isdir(args.save) != folder:
                 kind = "folder, for a state a group or model" if folder else "file"
-                raise ValueError(f"--save is {args.save!r}: it must name a {kind}")
-            results = tally.run()
+                raise InputValueError(f"--save is {args.save!r}: it must name a {kind}")
+            results = evaluation.run()
     else:
-        raise ValueError("name a FILE to evaluate, - for standard input, or --qrels and --run")
+        raise InputValueError("name a FILE to evaluate, - for standard input, or --qrels and --run")
     if args.save:
         export.save_states(results, args.save, folder=folder)
     output.deliver(results, args)
@@ -99,10 +100,10 @@ def _run(args: argparse.Namespace) -> int:
 
 def _rank(args: argparse.Namespace) -> Result:
     if args.qrels is None or args.run_file is None or args.files:
-        raise ValueError("--qrels and --run go together, and without FILE")
+        raise InputValueError("--qrels and --run go together, and without FILE")
     for name in _TABLE_OPTIONS.split():
         if getattr(args, name):
-            raise ValueError(f"--{name.replace('_', '-')} does not apply to --qrels and --run")
+            raise InputValueError(f"--{name.replace('_', '-')} does not apply to --qrels and --run")
     reading.require_pyarrow()
     from .ranking import evaluate_run
 

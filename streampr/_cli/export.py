@@ -11,6 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from .._accumulators import write_atomically
+from .._errors import InputValueError
 from .._optional import needs
 from .results import Result, for_json, telling_keys, title
 
@@ -72,7 +73,9 @@ def curves(results: Sequence[Result], path: str) -> bytes:
     found = []
     for result in results:
         if not (parts := result.binary_parts()):
-            raise ValueError("--curve: a ranking has no thresholds; --json gives its interpolated_precision")
+            raise InputValueError(
+                "--curve: a ranking has no thresholds; --json gives its interpolated_precision"
+            )
         for keys, part in parts:
             curve = part.curve()
             found.append(({**result.keys, **keys}, [getattr(curve, name).tolist() for name in _CURVE_FIELDS]))

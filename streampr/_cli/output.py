@@ -10,8 +10,10 @@ import os
 import sys
 import warnings
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from .._accumulators import write_atomically
+from .._errors import InputValueError
 from . import export
 from .console import say
 from .render import render
@@ -27,7 +29,7 @@ def _threshold(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a finite number, such as 0.5")
 
 
-def add_options(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
+def add_options(parser: argparse.ArgumentParser) -> Any:
     group = parser.add_argument_group("output")
     add = group.add_argument
     add(
@@ -56,13 +58,13 @@ def check(args: argparse.Namespace, inputs: Iterable[str]) -> None:
         ("--curve", args.curve, export.CURVE_FORMATS),
     ):
         if path is not None and export.extension(path) not in formats:
-            raise ValueError(f"{option} is {path!r}: its name must end in one of {', '.join(formats)}")
+            raise InputValueError(f"{option} is {path!r}: its name must end in one of {', '.join(formats)}")
     if args.plot:
         export.require_matplotlib()
     taken = set(map(os.path.realpath, inputs))
     for path in filter(None, [args.plot, args.curve, getattr(args, "save", None)]):
         if (real := os.path.realpath(path)) in taken and not os.path.isdir(real):
-            raise ValueError(f"{path} is an input or another output, and would be overwritten")
+            raise InputValueError(f"{path} is an input or another output, and would be overwritten")
         if not os.path.isdir(os.path.dirname(real)):
             raise FileNotFoundError(errno.ENOENT, "its folder does not exist", path)
         taken.add(real)

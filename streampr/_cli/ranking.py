@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from .. import RankingAccumulator
+from .._errors import InputValueError
 from .._files import spelling, trec
 from .reading import Notes
 from .results import Result
@@ -15,11 +16,11 @@ _KS = (1, 5, 10, 15, 20, 30, 100, 200, 500, 1000)
 
 def evaluate_run(qrels_path: str, run_path: str, encoding: str | None) -> Result:
     if qrels_path == run_path:
-        raise ValueError("--qrels and --run must be different files")
+        raise InputValueError("--qrels and --run must be different files")
     note = Notes()
     qrels, run = trec.read_qrels(qrels_path, encoding, note), trec.read_run(run_path, encoding, note)
     if qrels.keys().isdisjoint(run):
-        raise ValueError(
+        raise InputValueError(
             f"no query is in both files: {qrels_path} has {spelling.listed(qrels, 3)} "
             f"and {run_path} has {spelling.listed(run, 3)}"
         )

@@ -11,7 +11,7 @@ from .._optional import needs
 from .console import progress, say
 
 if TYPE_CHECKING:
-    from .._files.reader import Reader
+    from .._files import FileReader
 
 _MOST_NOTES = 20
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -81,16 +81,15 @@ def require_pyarrow() -> None:
 
 
 @contextmanager
-def opened(paths: Sequence[str], args: argparse.Namespace) -> Iterator[Reader]:
+def opened(paths: Sequence[str], args: argparse.Namespace) -> Iterator[FileReader]:
     require_pyarrow()
-    from .._files.reader import Reader
-    from .._files.table import ReadOptions
+    from .._files import FileReader, ReadOptions
 
     stated = {name: value for name, value in vars(args).items() if name in ReadOptions.__dataclass_fields__}
     options = ReadOptions(**stated)
     given = (getattr(args, name, None) or [] for name in ("label", "score", "weight", "by", "id", "time"))
     hints = [name for each in given for name in ([each] if isinstance(each, str) else each)]
-    with Reader(paths, options, Notes(), hints) as reader, progress(reader.total_bytes) as advance:
+    with FileReader(paths, options, Notes(), hints) as reader, progress(reader.total_bytes) as advance:
         reader.on_progress = lambda done: advance(done, reader.rows)
         yield reader
     if reader.skipped:

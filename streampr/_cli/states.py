@@ -8,6 +8,7 @@ import sys
 from typing import Any
 
 from .. import from_bytes, load
+from .._errors import InputValueError
 from . import output
 from .console import say
 from .results import Result
@@ -31,7 +32,9 @@ def register(subparsers: Any) -> None:
 
 def _load(path: str) -> Any:
     if os.path.isdir(path):
-        raise ValueError(f"{path} is a folder: name the states in it, such as {os.path.join(path, '*.spr')}")
+        raise InputValueError(
+            f"{path} is a folder: name the states in it, such as {os.path.join(path, '*.spr')}"
+        )
     return from_bytes(sys.stdin.buffer.read()) if path == "-" else load(path)
 
 
@@ -39,7 +42,7 @@ def _show(args: argparse.Namespace) -> int:
     output.check(args, args.states)
     results = [Result(_load(path), {"state": path}) for path in args.states]
     if args.threshold and not all(result.binary_parts() for result in results):
-        raise ValueError("--threshold: a ranking has no thresholds")
+        raise InputValueError("--threshold: a ranking has no thresholds")
     output.deliver(results, args)
     return 0
 
@@ -53,13 +56,13 @@ def _merge(args: argparse.Namespace) -> int:
         seen.add(real)
         state = _load(path)
         if not hasattr(state, "merge"):
-            raise ValueError(
+            raise InputValueError(
                 f"{path} is a rolling window, which depends on the order of rows and cannot merge"
             )
         try:
             total = state if total is None else total.merge(state)
         except (TypeError, ValueError) as error:
-            raise ValueError(f"{args.states[0]} and {path}: {error}") from None
+            raise InputValueError(f"{args.states[0]} and {path}: {error}") from None
     assert total is not None
     total.save(args.output)
     return 0

@@ -6,21 +6,25 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from .._errors import InputValueError
 from . import names, spelling
 from .names import mentions
 from .spelling import binary_key, label_key
+from .times import looks_like_times
 
 if TYPE_CHECKING:
-    from .reader import Reader
+    from .reader import FileReader
 
 _MOST_COLUMNS = 2_000
 
 
-class NoChoice(ValueError):
+class NoChoice(InputValueError):
     """No column, or more than one, could be what an option asks for."""
 
 
-def _settle(reader: Reader, option: str, best: Sequence[str], possible: Sequence[str], required: bool) -> Any:
+def _settle(
+    reader: FileReader, option: str, best: Sequence[str], possible: Sequence[str], required: bool
+) -> Any:
     if len(best) == 1:
         reader.note(f"using {option} {best[0]!r}")
         return best[0]
@@ -33,7 +37,7 @@ def _settle(reader: Reader, option: str, best: Sequence[str], possible: Sequence
     raise NoChoice(f"{reader.source}: pass {option} COLUMN; {choices}")
 
 
-def _columns(reader: Reader) -> list[str]:
+def _columns(reader: FileReader) -> list[str]:
     found = [name for name in reader.names if name]
     if len(found) > _MOST_COLUMNS:
         raise NoChoice(f"{reader.source} has more than {_MOST_COLUMNS:,} columns: name those to use")
@@ -44,13 +48,13 @@ def _columns(reader: Reader) -> list[str]:
     return [name for name in found if found.count(name) == 1]
 
 
-def _present(reader: Reader, name: str) -> list[str]:
+def _present(reader: FileReader, name: str) -> list[str]:
     """Fewer cells of each column when there are many columns."""
     cells = reader.sample(name)[: max(50_000 // len(reader.names), 25)]
     return [text for text in dict.fromkeys(cells) if not spelling.is_missing(text)]
 
 
-def _numbers(reader: Reader, name: str) -> list[float]:
+def _numbers(reader: FileReader, name: str) -> list[float]:
     """The column's different values, or none unless most are numbers."""
     cells = _present(reader, name)
     found = [value for value in map(spelling.number, cells) if value is not None]
@@ -67,7 +71,9 @@ def _is_probability(values: Sequence[float]) -> bool:
     ) >= 0.99 * sum(value < float("inf") for value in values)
 
 
-def label(reader: Reader, pos_label: str | None, *, taken: Sequence[str] = (), required: bool = True) -> Any:
+def label(
+    reader: FileReader, pos_label: str | None, *, taken: Sequence[str] = (), required: bool = True
+) -> Any:
     named, binary, two_valued, predicted = [], [], [], []
     for name in _columns(reader):
         if name in taken:
@@ -97,7 +103,7 @@ def _stands_for(name: str, key: str) -> bool:
 
 
 def score(
-    reader: Reader,
+    reader: FileReader,
     label: str | None,
     pos_label: str | None,
     *,
@@ -147,16 +153,14 @@ def score(
     return _settle(reader, "--score", best, possible if required else named, required)
 
 
-def _are_complements(reader: Reader, columns: Sequence[str]) -> bool:
+def _are_complements(reader: FileReader, columns: Sequence[str]) -> bool:
     """Whether they add up to 1, as the columns of ``predict_proba`` do and those of rival models do not."""
     rows = zip(*(map(spelling.number, reader.sample(name)[:20]) for name in columns), strict=False)
     close = [abs(sum(row) - 1) < 0.02 for row in rows if None not in row]  # type: ignore[arg-type]
     return sum(close) >= 0.9 * len(close)
 
 
-def time(reader: Reader, *, required: bool = True) -> Any:
-    from .times import looks_like_times
-
+def time(reader: FileReader, *, required: bool = True) -> Any:
     timed = [
         name
         for name in _columns(reader)
@@ -172,19 +176,19 @@ def time(reader: Reader, *, required: bool = True) -> Any:
     )
 
 
-def identifier(reader: Reader, *, required: bool = True) -> Any:
+def identifier(reader: FileReader, *, required: bool = True) -> Any:
     named = [name for name in _columns(reader) if mentions(name, names.ID)]
     exact = [name for name in named if spelling.name_key(name) in names.ID]
     unique = [name for name in named if len(set(reader.sample(name))) == len(reader.sample(name))]
     return _settle(reader, "--id", exact or unique, named if required else [], required)
 
 
-def has_many_classes(reader: Reader, label: str) -> bool:
+def has_many_classes(reader: FileReader, label: str) -> bool:
     """Whether the first labels go beyond 1/0, true/false and the like."""
     return not set(map(binary_key, _present(reader, label))) <= {"0", "1", "-1"}
 
 
-def classes_of(reader: Reader, label: str, scores: Sequence[str]) -> list[str] | None:
+def classes_of(reader: FileReader, label: str, scores: Sequence[str]) -> list[str] | None:
     """The class that each score column is named for, as in "cat" or "prob_cat", if the labels bear it out."""
     cells = [label_key(text) for text in reader.sample(label) if not spelling.is_missing(text)]
     prefix = os.path.commonprefix(list(scores))
@@ -198,7 +202,7 @@ def classes_of(reader: Reader, label: str, scores: Sequence[str]) -> list[str] |
     return None
 
 
-def class_columns(reader: Reader, label: str, taken: Sequence[str] = ()) -> list[str] | None:
+def class_columns(reader: FileReader, label: str, taken: Sequence[str] = ()) -> list[str] | None:
     """The score columns of a multiclass file: three or more that are named for the labels."""
     columns = [name for name in _columns(reader) if name != label and name not in taken]
     lists = [

@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 
 from . import arrow, spelling
 from .arrow import Mask
-from .table import Note, ReadOptions, Table
+from .table import FileTable, Note, ReadOptions
 
 MAX_GROUPS = 10_000
 _MAX_NAME = 1_000
 _PLAIN = r"^[+-]?(?:\d+(?:{0}\d*)?|{0}\d+)(?:[eE][+-]?\d{{1,3}})?$"
 
 #: The values, and which cells are bad if any are.
-Cells = tuple[NDArray[Any], Mask | None]
+Checked = tuple[NDArray[Any], Mask | None]
 
 
 class Unclear(Exception):
@@ -33,7 +33,7 @@ class Unclear(Exception):
 class Setting(NamedTuple):
     """The file in which a column is about to be read."""
 
-    table: Table
+    table: FileTable
     column: int
     options: ReadOptions
     note: Note
@@ -41,7 +41,7 @@ class Setting(NamedTuple):
     look_ahead: Callable[[], Generator[pa.Array]]
 
 
-class Column:
+class FileColumn:
     """A column by name, and how to read it. It may learn from each file and each block, in order."""
 
     def __init__(self, name: str) -> None:
@@ -51,7 +51,7 @@ class Column:
         """Called before each file. A decimal mark in return lets the format parse the cells as floats."""
         return None
 
-    def read(self, array: pa.Array) -> Cells:
+    def read(self, array: pa.Array) -> Checked:
         raise NotImplementedError
 
     def problem(self, text: str) -> str:
@@ -63,7 +63,7 @@ def any_or_none(bad: Mask) -> Mask | None:
     return bad if bad.any() else None
 
 
-def _marks_in(table: Table, column: int) -> set[str]:
+def _marks_in(table: FileTable, column: int) -> set[str]:
     sample = [text for text in table.sample(column)[:200] if not spelling.is_missing(text)]
     return (
         spelling.decimal_marks(sample)
@@ -72,7 +72,7 @@ def _marks_in(table: Table, column: int) -> set[str]:
     )
 
 
-class Scores(Column):
+class ScoreColumn(FileColumn):
     """Floats without NaN. A cell such as "1,234" follows the decimal mark that other cells prove."""
 
     def start(self, setting: Setting) -> str | None:
@@ -92,7 +92,7 @@ class Scores(Column):
     def _mark(self) -> str | None:
         return next(iter(self._marks)) if len(self._marks) == 1 else None
 
-    def read(self, array: pa.Array) -> Cells:
+    def read(self, array: pa.Array) -> Checked:
         if (items := arrow.flattened(array, 1)) is not None:
             array = items
         if not arrow.is_plain(array.type):
@@ -189,11 +189,11 @@ class Scores(Column):
         return "it is not a number" + (" with that --decimal mark" if spelling.readings(text) else "")
 
 
-class Weights(Scores):
+class WeightColumn(ScoreColumn):
     def _check_scale(self, array: pa.Array, numbers: NDArray[Any]) -> None:
         """Weights of 50% and 2 go together."""
 
-    def read(self, array: pa.Array) -> Cells:
+    def read(self, array: pa.Array) -> Checked:
         numbers = super().read(array)[0].astype(np.float64, copy=False)
         return numbers, any_or_none(~((numbers >= 0) & (numbers < np.inf)))
 
@@ -203,13 +203,13 @@ class Weights(Scores):
         )
 
 
-class Ids(Column):
+class IdColumn(FileColumn):
     """Exact text without the spaces around it, in an object array."""
 
     def start(self, setting: Setting) -> None:
         self._note = setting.note
 
-    def read(self, array: pa.Array) -> Cells:
+    def read(self, array: pa.Array) -> Checked:
         if pa.types.is_floating(array.type):
             # Integers with gaps are stored as floats, and Arrow would write the large ones with an exponent.
             cells = [None if value != value else value for value in array.to_pylist()]
@@ -224,7 +224,7 @@ class Ids(Column):
         return ids, any_or_none(ids == "")
 
 
-class Groups(Column):
+class GroupColumn(FileColumn):
     """Codes into ``names``. Spaces at the ends, the form of accents and "1" or "1.0" make no new group."""
 
     def __init__(self, name: str) -> None:
@@ -236,7 +236,7 @@ class Groups(Column):
     def start(self, setting: Setting) -> None:
         self._note = setting.note
 
-    def read(self, array: pa.Array) -> Cells:
+    def read(self, array: pa.Array) -> Checked:
         texts, cells = arrow.distinct(array)
         codes = np.empty(len(texts), np.int32)
         for index, text in enumerate(texts):
@@ -266,3 +266,6 @@ class Groups(Column):
 
     def texts(self, codes: NDArray[Any]) -> NDArray[Any]:
         return np.array(self.names, object)[codes]
+
+
+Column, Groups, Ids, Scores, Weights = FileColumn, GroupColumn, IdColumn, ScoreColumn, WeightColumn

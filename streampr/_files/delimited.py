@@ -1,13 +1,12 @@
 """CSV, TSV and their kin.
 
 The file is cut into pieces of whole records. Arrow parses the regular ones, several at a time. A piece with
-anything unusual (blank or ragged rows, stray quotes) goes through the csv module, which also finds the
+anything unusual (blank or ragged rows, stray quotes) goes through ``Dialect``, which also finds the
 line of a bad cell.
 """
 
 from __future__ import annotations
 
-import csv
 import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from functools import partial
@@ -17,10 +16,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
+from .._errors import InputValueError
 from . import spelling
 from .arrow import distinct, nested
-from .layout import Layout, Record, is_blank, records
-from .table import SAMPLE_ROWS, Block, Note, Table, in_order
+from .dialect import Record
+from .layout import Layout, is_blank
+from .table import SAMPLE_ROWS, Block, FileTable, Note, in_order
 from .text import MAX_LINE_BYTES, Piece, Text, count_lines
 
 _TOTALS = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt|average:?|mean:?")
@@ -28,11 +29,11 @@ _STRAY = "If quotes are ordinary characters in this file, pass --no-quotes"
 _WORKERS = min(pa.cpu_count(), 4)
 
 
-class DelimitedTable(Table):
+class DelimitedTable(FileTable):
     def __init__(self, source: str, text: Text, pieces: Iterator[Piece], layout: Layout, note: Note) -> None:
         self.source, self.names = source, layout.names
-        self.doubtful_points = layout.separator == ";"
-        self._text, self._layout, self._note = text, layout, note
+        self.doubtful_points = layout.dialect.separator == ";"
+        self._text, self._dialect, self._note = text, layout.dialect, note
         self._header = [cell.strip() for cell in layout.header or ()]
         #: Empty names at the end come from a separator after the last cell, which rows need not have.
         self._least = max((i + 1 for i, name in enumerate(self.names) if name), default=0)
@@ -44,7 +45,7 @@ class DelimitedTable(Table):
         self._has_rows = bool(rows) or not first.last
         self._sample = [row.cells for row in rows if not self._fault(row)]
         if rows and not self._sample:
-            raise ValueError(
+            raise InputValueError(
                 f"{source}, line {first.line + rows[0].start}: {self._fault(rows[0])}"
                 + f". {_STRAY}" * (rows[0].stop - rows[0].start > 1)
             )
@@ -90,7 +91,7 @@ class DelimitedTable(Table):
             held = Piece(piece.data[cut:], piece.line + count_lines(whole.data), False)
             yield whole, regular
             if piece.last or len(held.data) > MAX_LINE_BYTES:
-                raise ValueError(
+                raise InputValueError(
                     f"{self.source}, line {held.line}: a quote opens here and is not closed"
                     + (
                         ", so the file may be cut short"
@@ -101,8 +102,8 @@ class DelimitedTable(Table):
                 )
 
     def _end_of_records(self, piece: Piece) -> tuple[int, bool]:
-        data, separator = piece.data, self._layout.separator
-        if not self._layout.quotes or b'"' not in data:
+        data, separator = piece.data, self._dialect.separator
+        if not self._dialect.quotes or b'"' not in data:
             return len(data), True
         codes = np.frombuffer(data, np.uint8)
         quotes = np.flatnonzero(codes == 34)
@@ -120,8 +121,9 @@ class DelimitedTable(Table):
             whole = cells == self._width
             return cut, not (quoted[:-1] & whole[:-1] & whole[1:]).any()
         lines = piece.lines()
-        unfinished = next(row for row in records(lines, separator, True) if row.stop > len(lines))
-        return len(data) - sum(len(line.encode()) + 1 for line in lines[unfinished.start :]), False
+        *_, last = self._dialect.records(data.decode())
+        unfinished = lines[last.start :] if last.stop > len(lines) else []
+        return len(data) - sum(len(line.encode()) + 1 for line in unfinished), False
 
     # The fast way
 
@@ -130,7 +132,7 @@ class DelimitedTable(Table):
     ) -> Block:
         if piece.last:
             piece = self._without_totals(piece)
-        if self._layout.separator == " ":
+        if self._dialect.separator == " ":
             regular &= not (b"  " in piece.data or b"\n " in piece.data or piece.data.startswith(b" "))
         if regular and piece.data and max(columns, default=0) < self._width:
             marks = set(numeric.values())
@@ -149,7 +151,7 @@ class DelimitedTable(Table):
         yield data
         # With quotes about, a blank line may be part of a cell.
         if b'"' not in data:
-            blank = rb"\n[ \t%b]+(?=\n)" % re.escape(self._layout.separator.encode())
+            blank = rb"\n[ \t%b]+(?=\n)" % re.escape(self._dialect.separator.encode())
             if len(fewer := re.sub(blank, b"", data)) < len(data):
                 yield fewer
 
@@ -168,8 +170,8 @@ class DelimitedTable(Table):
                     block_size=len(data) + 1,
                 ),
                 pyarrow.csv.ParseOptions(
-                    delimiter=self._layout.separator,
-                    quote_char=self._layout.quotes and '"',
+                    delimiter=self._dialect.separator,
+                    quote_char=self._dialect.quotes and '"',
                     newlines_in_values=True,
                 ),
                 pyarrow.csv.ConvertOptions(
@@ -192,13 +194,10 @@ class DelimitedTable(Table):
 
     # The general way
 
-    def _records(self, lines: Sequence[str]) -> Iterator[Record]:
-        return records(lines, self._layout.separator, self._layout.quotes)
-
     def _rows(self, piece: Piece) -> Iterator[Record]:
         """The records without blank ones and repeats of the header, as in files joined end to end."""
         header = self._header
-        for record in self._records(piece.lines()):
+        for record in self._dialect.records(piece.data.decode()):
             cells = record.cells
             if is_blank(cells) or (
                 header and cells[0].strip() == header[0] and [*map(str.strip, cells)] == header
@@ -213,7 +212,7 @@ class DelimitedTable(Table):
         count, width = len(record.cells), len(self.names)
         if count >= self._least and is_blank(record.cells[width:]):
             return None
-        shown = spelling.quoted(self._layout.separator.join(record.cells))
+        shown = spelling.quoted(self._dialect.separator.join(record.cells))
         cause = (
             "a cell holds an unquoted separator" if count > width else "the row is cut short, or is no row"
         )
@@ -221,11 +220,10 @@ class DelimitedTable(Table):
 
     def _swallows_rows(self, lines: Sequence[str]) -> bool:
         """Whether a record of several lines seems to be rows that stray quotes have joined."""
-        separator = self._layout.separator
-        try:
-            own = (line.rstrip(" ") + "\n" for line in lines)
-            next(csv.reader(own, delimiter=separator, skipinitialspace=True, strict=True))
-        except csv.Error:
+        separator = self._dialect.separator
+        mark = re.escape(separator)
+        cell = rf' *(?:"[^"]*(?:""[^"]*)*"|(?![ "])[^{mark}\n]*)'
+        if not re.fullmatch(f"{cell}(?:{mark}{cell})*", "\n".join(line.rstrip(" ") for line in lines)):
             return True
         rows = [line.split(separator) for line in lines if line]
         if any(len(row) != self._width for row in rows):
@@ -239,7 +237,7 @@ class DelimitedTable(Table):
         broken = {}
         for record in self._rows(piece):
             if record.stop - record.start > 1 and self._swallows_rows(lines[record.start : record.stop]):
-                raise ValueError(
+                raise InputValueError(
                     f"{self.source}, line {piece.line + record.start}: a quote opens here that joins "
                     f"{record.stop - record.start:,} lines into one row, and it seems to be a stray. {_STRAY}"
                 )
@@ -256,10 +254,10 @@ class DelimitedTable(Table):
         return bool(_TOTALS.fullmatch(spelling.fold(first))) and first not in self.sample(column)[:-1]
 
     def _without_totals(self, piece: Piece) -> Piece:
-        end = len(piece.data.rstrip(b"\n" + self._layout.separator.encode()))
+        end = len(piece.data.rstrip(b"\n" + self._dialect.separator.encode()))
         start = piece.data.rfind(b"\n", 0, end) + 1
         last = piece.data[start:end].decode()
-        if last.count('"') % 2 or not self._is_totals(next(self._records([last])).cells):
+        if last.count('"') % 2 or not self._is_totals(next(self._dialect.records(last + "\n")).cells):
             return piece
         kept = piece._replace(data=piece.data[:start])
         self._note(

@@ -10,8 +10,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from .._errors import InputValueError
 from . import arrow, spelling
-from .table import MAX_COLUMNS, Block, Table
+from .table import MAX_COLUMNS, Block, FileTable
 
 _LIST = re.compile(r"[\w.]*\(?\[+([^\[\]]*)\]+(?:,[^\[\]]*)?\)?")
 
@@ -35,8 +36,8 @@ def _split(array: pa.Array, length: int) -> pa.Array:
     return pa.array(flat, pa.string())
 
 
-class DerivedTable(Table):
-    def __init__(self, stored: Table, partition: Mapping[str, str]) -> None:
+class DerivedTable(FileTable):
+    def __init__(self, stored: FileTable, partition: Mapping[str, str]) -> None:
         self._stored = stored
         self.source, self.doubtful_points = stored.source, stored.doubtful_points
         self.typed = stored.typed
@@ -73,10 +74,10 @@ class DerivedTable(Table):
         prefix = f"{option}: " if option else ""
         if found:
             places = " and ".join(str(index + 1) for index in found[:5])
-            raise ValueError(
+            raise InputValueError(
                 f"{prefix}columns {places} of {self.source} are both called {name!r}: rename one"
             )
-        raise ValueError(
+        raise InputValueError(
             f"{prefix}{self.source} has no column {name!r}. Its columns are {spelling.listed(self.names, 30)}"
         )
 

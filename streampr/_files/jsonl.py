@@ -15,9 +15,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.json
 
+from .._errors import InputValueError
 from . import spelling
 from .arrow import nested
-from .table import SAMPLE_ROWS, Block, Table, check_width, in_order
+from .table import SAMPLE_ROWS, Block, FileTable, check_width, in_order
 from .text import Piece, count_lines
 
 _COMMENTS = ("//", "#", "```")
@@ -37,7 +38,7 @@ def is_json(lines: Sequence[str], source: str) -> bool:
     content = (line.strip() for line in lines if line.strip() and not line.lstrip().startswith(_COMMENTS))
     first = next(content, "")
     if first in ("[", "{") or (first.startswith("[") and first[1:].lstrip().startswith("{")):
-        raise ValueError(
+        raise InputValueError(
             f"{source} is one JSON document, and JSON Lines has an object a line: "
             "convert it with jq -c '.[]', or write it with to_json(orient='records', lines=True)"
         )
@@ -96,7 +97,7 @@ def _place(piece: Piece, row: int) -> str:
     return f"line {next(islice(_rows(piece), row, None))[0]}"
 
 
-class JsonTable(Table):
+class JsonTable(FileTable):
     def __init__(self, source: str, pieces: Iterator[Piece]) -> None:
         first = next(pieces)
         self.source, self._pieces = source, chain([first], pieces)
@@ -104,7 +105,7 @@ class JsonTable(Table):
         rows = list(islice(_rows(first), SAMPLE_ROWS))
         self._sample = [row for _, row in rows if isinstance(row, dict)]
         if not self._sample:
-            raise ValueError(f"{source}, line {rows[0][0]}: {rows[0][1]}")
+            raise InputValueError(f"{source}, line {rows[0][0]}: {rows[0][1]}")
         # Spellings of a key that never share a record are one column.
         self.names = []
         known: set[str] = set()

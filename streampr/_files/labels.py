@@ -8,23 +8,28 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
+from .._errors import InputValueError
 from . import arrow, spelling
-from .columns import Cells, Column, Setting, Unclear, any_or_none
+from .columns import Checked, FileColumn, Setting, Unclear, any_or_none
 from .spelling import binary_key, label_key, quoted
 
 _MISSING, _BAD = -1, -2
 
 
-class Labels(Column):
+class LabelColumn(FileColumn):
     """True for the positive label. The negative is its opposite, or the commonest other; a third is bad.
 
-    With ``optional``, the values are 1, 0, and -1 for a missing label.
+    With ``ignored`` or ``allow_empty``, the values are 1, 0, and -1 for that label or an empty cell.
     """
 
-    def __init__(self, name: str, pos_label: str | None = None, *, optional: bool = False) -> None:
+    def __init__(
+        self, name: str, pos_label: str | None = None, *, ignored: object = None, allow_empty: bool = False
+    ) -> None:
         super().__init__(name)
-        self._pos_label, self._optional = pos_label, optional
+        self._pos_label, self._optional = pos_label, allow_empty or ignored is not None
         self._positive = "1" if pos_label is None else self._key(pos_label)
+        self._absent = set(spelling.MISSING if allow_empty else ())
+        self._absent |= set() if ignored is None else {self._key(str(ignored))} - {self._positive}
         self._negatives = 0
         self._negative: str | None = None
         self._negative_text = ""
@@ -39,13 +44,15 @@ class Labels(Column):
         self.check_sample(setting.table.source, setting.table.sample(setting.column))
 
     def check_sample(self, source: str, sample: Sequence[str]) -> None:
-        counts = Counter(sample)
+        counts = Counter(
+            {text: n for text, n in Counter(sample).items() if self._key(text) not in self._absent}
+        )
         self._learn(counts)
         keys = {binary_key(text) for text in counts if not spelling.is_missing(text)}
         if self._pos_label is None and keys and self._negative is None and "1" not in keys:
             found = spelling.listed(dict.fromkeys(map(str.strip, counts)), 6)
             scores = all(key.replace(".", "").isdigit() for key in keys) and any("." in key for key in keys)
-            raise ValueError(
+            raise InputValueError(
                 f"{source}: column {self.name!r} holds {found}: "
                 + (
                     "labels are classes, so are --label and --score swapped?"
@@ -61,7 +68,7 @@ class Labels(Column):
         self._any_positive |= self._positive in totals
         opposite = {"1": "0", "0": "1"}.get(self._positive)
         for key in sorted(totals, key=lambda key: (key != opposite, -totals[key])):
-            allowed = self._pos_label is not None or key in ("0", "-1")
+            allowed = (self._pos_label is not None or key in ("0", "-1")) and key not in self._absent
             if self._negative is None and allowed and key != self._positive and key not in spelling.MISSING:
                 self._negative = key
                 self._negative_text = next(text for text in counts if self._key(text) == key).strip()
@@ -70,7 +77,7 @@ class Labels(Column):
         key = self._key(text)
         if key in (self._positive, self._negative):
             return int(key == self._positive)
-        return _MISSING if self._optional and key in spelling.MISSING else _BAD
+        return _MISSING if key in self._absent else _BAD
 
     def _zeros_and_ones(self, array: pa.Array) -> arrow.Mask | None:
         """The usual case, without looking at each spelling."""
@@ -92,7 +99,7 @@ class Labels(Column):
             ones = cells.view(bool) if cells.itemsize == 1 else cells.astype(bool)
         return ones if self._positive == "1" else ~ones
 
-    def read(self, array: pa.Array) -> Cells:
+    def read(self, array: pa.Array) -> Checked:
         if (positive := self._zeros_and_ones(array)) is not None:
             self._any_positive = True
             return positive.view(np.int8) if self._optional else positive, None
@@ -125,7 +132,7 @@ class Labels(Column):
         )
 
 
-class Classes(Column):
+class ClassColumn(FileColumn):
     """The position of each label among ``classes``."""
 
     def __init__(self, name: str, classes: Sequence[str]) -> None:
@@ -133,7 +140,7 @@ class Classes(Column):
         self.classes = list(classes)
         self._numbers = {label_key(text): number for number, text in enumerate(classes)}
 
-    def read(self, array: pa.Array) -> Cells:
+    def read(self, array: pa.Array) -> Checked:
         texts, cells = arrow.distinct(array)
         numbers = np.array([self._numbers.get(label_key(text), _BAD) for text in texts], np.int64)[cells]
         return numbers, any_or_none(numbers == _BAD)
@@ -142,3 +149,8 @@ class Classes(Column):
         if spelling.is_missing(text):
             return super().problem(text)
         return f"no --score column stands for this class: the classes are {spelling.listed(self.classes)}"
+
+
+class Labels(LabelColumn):
+    def __init__(self, name: str, pos_label: str | None, *, optional: bool) -> None:
+        super().__init__(name, pos_label, allow_empty=optional)

@@ -2,62 +2,32 @@
 
 from __future__ import annotations
 
-import csv
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from functools import lru_cache
 from itertools import islice
 from typing import NamedTuple
 
+from .._errors import InputValueError
 from . import spelling
+from .dialect import Dialect, Record
 from .table import ReadOptions, check_width
-from .text import MAX_LINE_BYTES
 
 #: In order of preference: a tab is seldom part of a cell, and a space often is.
 SEPARATORS = "\t;|, "
 _RECORDS = 200
 _CELLS = 20_000
 
-csv.field_size_limit(max(csv.field_size_limit(), 2 * MAX_LINE_BYTES))
-
-
-class Record(NamedTuple):
-    """Lines ``start`` to ``stop``, counted from 0."""
-
-    cells: list[str]
-    start: int
-    stop: int
-
 
 class Layout(NamedTuple):
-    separator: str
-    quotes: bool
+    dialect: Dialect
     names: list[str]
     #: The header's own cells, or None if the columns are known by number.
     header: list[str] | None
     #: The lines before the first row, and how many of them are neither blank nor the header.
     skip: int
     titles: int
-
-
-def records(lines: Iterable[str], separator: str, quotes: bool) -> Iterator[Record]:
-    """Every record, blank ones too. If the last has a quote still open, it stops one past the last line."""
-
-    def ended() -> Iterator[str]:
-        yield from (line + "\n" for line in lines)
-        yield "\n"
-
-    reader = csv.reader(
-        ended(),
-        delimiter=separator,
-        skipinitialspace=True,
-        quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
-    )
-    start = 0
-    for cells in reader:
-        yield Record(cells, start, reader.line_num)
-        start = reader.line_num
 
 
 def is_blank(cells: Sequence[str]) -> bool:
@@ -79,13 +49,11 @@ def _is_number(cell: str) -> bool:
 class _Trial:
     """The first lines as one separator splits them."""
 
-    def __init__(self, lines: Sequence[str], separator: str, quotes: bool, hints: Collection[str]) -> None:
-        self.separator, self._hints = separator, hints
+    def __init__(self, text: str, dialect: Dialect, hints: Collection[str]) -> None:
+        self.dialect, self.separator, self._hints = dialect, dialect.separator, hints
         self.rows: list[Record] = []
         cells = 0
-        for record in islice(
-            (r for r in records(lines, separator, quotes) if not is_blank(r.cells)), _RECORDS
-        ):
+        for record in islice((r for r in dialect.records(text) if not is_blank(r.cells)), _RECORDS):
             self.rows.append(record)
             if (cells := cells + len(record.cells)) > _CELLS and len(self.rows) > 3:
                 break
@@ -198,11 +166,14 @@ def find_layout(lines: list[str], source: str, options: ReadOptions, hints: Coll
         separators, lines = options.separator or declared[1], ["", *lines[1:]]
     if options.header_line:
         if options.header_line > len(lines) or not lines[options.header_line - 1].strip():
-            raise ValueError(f"{source} has no header at line {options.header_line}: check --header-line")
+            raise InputValueError(
+                f"{source} has no header at line {options.header_line}: check --header-line"
+            )
         lines = [""] * (options.header_line - 1) + lines[options.header_line - 1 :]
     present = [mark for mark in separators if any(mark in line for line in lines[: 2 * _RECORDS])]
-    quotes = not options.no_quotes
-    trial = max((_Trial(lines, mark, quotes, hints) for mark in present or separators[0]), key=_Trial.merit)
+    text = "\n".join(lines) + "\n"
+    dialects = (Dialect(mark, not options.no_quotes) for mark in present or separators[0])
+    trial = max((_Trial(text, dialect, hints) for dialect in dialects), key=_Trial.merit)
     if not trial.rows:
         return None
     check_width(source, trial.width)
@@ -212,7 +183,7 @@ def find_layout(lines: list[str], source: str, options: ReadOptions, hints: Coll
     elif header is None and trial.width == 1 and not _is_number(trial.rows[0].cells[0]):
         header = trial.rows[0]
     if header is None:
-        return Layout(trial.separator, quotes, [str(number + 1) for number in range(trial.width)], None, 0, 0)
+        return Layout(trial.dialect, [str(number + 1) for number in range(trial.width)], None, 0, 0)
     names = [" ".join(cell.split()) for cell in header.cells]
     if names[0] == "#" and trial.separator == " " and len(names) > trial.width:
         del names[0]
@@ -221,4 +192,4 @@ def find_layout(lines: list[str], source: str, options: ReadOptions, hints: Coll
         names.insert(0, "")
     check_width(source, len(names))
     titles = sum(row.start < header.start for row in trial.rows)
-    return Layout(trial.separator, quotes, names, header.cells, header.stop, titles)
+    return Layout(trial.dialect, names, header.cells, header.stop, titles)

@@ -11,8 +11,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet
 
+from .._errors import InputValueError
 from .arrow import is_plain, is_text, nested, texts
-from .table import SAMPLE_ROWS, Block, Table, check_width, in_order
+from .table import SAMPLE_ROWS, Block, FileTable, check_width, in_order
 
 _BATCH_CELLS = 1 << 19
 
@@ -29,7 +30,7 @@ def _place(first: int, row: int) -> str:
     return f"row {first + row + 1}"
 
 
-class ParquetTable(Table):
+class ParquetTable(FileTable):
     typed = True
 
     def __init__(self, source: str, file: Any) -> None:
@@ -50,7 +51,7 @@ class ParquetTable(Table):
         try:
             yield
         except (pa.ArrowException, OSError, UnicodeError) as error:
-            raise ValueError(
+            raise InputValueError(
                 f"{self.source} is cut short or damaged: Parquet says: {str(error).strip()}"
             ) from None
 

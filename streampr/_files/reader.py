@@ -18,32 +18,33 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from .._errors import InputValueError
 from . import arrow, spelling
-from .columns import Column, Setting, Unclear
+from .columns import FileColumn, Setting, Unclear
 from .delimited import DelimitedTable
 from .derived import DerivedTable
 from .jsonl import JsonTable, is_json
 from .layout import find_layout
 from .names import USUAL
-from .sources import Source, find_sources, open_stream
-from .table import Block, Note, ReadOptions, Table
+from .sources import InputFile, find_sources, open_stream
+from .table import Block, FileTable, Note, ReadOptions
 from .text import Text
 
 
 class Chunk:
     """The good rows of one block: ``chunk[column]`` is an array."""
 
-    def __init__(self, values: dict[Column, NDArray[Any]], bad: arrow.Mask | None) -> None:
+    def __init__(self, values: dict[FileColumn, NDArray[Any]], bad: arrow.Mask | None) -> None:
         self._all, self._bad = values, bad
         self._good = values if bad is None else {column: cells[~bad] for column, cells in values.items()}
 
-    def __getitem__(self, column: Column) -> NDArray[Any]:
+    def __getitem__(self, column: FileColumn) -> NDArray[Any]:
         return self._good[column]
 
     def __len__(self) -> int:
         return len(next(iter(self._good.values())))
 
-    def skipped(self, column: Column) -> NDArray[Any]:
+    def skipped(self, column: FileColumn) -> NDArray[Any]:
         """The skipped rows' values, which mean something only for a column that has no bad cells."""
         return self._all[column][slice(0) if self._bad is None else self._bad]
 
@@ -51,13 +52,13 @@ class Chunk:
 class _File:
     """An open source. ``table`` is None if it has nothing in it."""
 
-    def __init__(self, source: Source, options: ReadOptions, hints: Collection[str], note: Note) -> None:
+    def __init__(self, source: InputFile, options: ReadOptions, hints: Collection[str], note: Note) -> None:
         self.source = source
         with ExitStack() as stack:
             stream = stack.enter_context(open_stream(source))
             self.is_regular = source.path != "-" and os.path.isfile(source.path)
             self.done: Callable[[], float] = lambda: stream.stored.position
-            table: Table | None = None
+            table: FileTable | None = None
             if stream.start.startswith(b"PAR1") and not stream.start[4:5].isalnum():
                 from .parquet import ParquetTable
 
@@ -89,7 +90,7 @@ class _File:
             self.close = stack.pop_all().close
 
 
-class Reader:
+class FileReader:
     """A context manager. ``hints`` are the column names that the user gave, which help to find the header."""
 
     def __init__(
@@ -110,7 +111,7 @@ class Reader:
         self._first = next(self._files, None) or self._refuse_empty()
         self._reading: Any = None
 
-    def __enter__(self) -> Reader:
+    def __enter__(self) -> FileReader:
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -120,7 +121,7 @@ class Reader:
 
     def _refuse_empty(self) -> NoReturn:
         what = self._sources[0].name if len(self._sources) == 1 else "the input"
-        raise ValueError(f"{what} has no rows")
+        raise InputValueError(f"{what} has no rows")
 
     def _open_each(self) -> Any:
         for source in self._sources:
@@ -151,12 +152,12 @@ class Reader:
         """``name[0]``, ``name[1]`` and so on, if the column holds lists of one length above 1."""
         return self._first.table.elements(self._first.table.find(name))
 
-    def read(self, columns: Sequence[Column]) -> Iterator[Chunk]:
+    def read(self, columns: Sequence[FileColumn]) -> Iterator[Chunk]:
         """Every row of every file. It can be called once."""
         self._reading = self._read(columns)
         return self._reading
 
-    def _read(self, columns: Sequence[Column]) -> Iterator[Chunk]:
+    def _read(self, columns: Sequence[FileColumn]) -> Iterator[Chunk]:
         before = 0
         for file in chain([self._first], self._files):
             table = file.table
@@ -181,11 +182,11 @@ class Reader:
                     self.on_progress(before + file.done())
             before += self._sizes.get(file.source.path, 0)
         if self.skipped and not self.rows:
-            raise ValueError(f"every row is bad. The first: {self.first_skipped}")
+            raise InputValueError(f"every row is bad. The first: {self.first_skipped}")
         if not self.rows:
             self._refuse_empty()
 
-    def _look_ahead(self, file: _File, column: Column) -> Generator[pa.Array]:
+    def _look_ahead(self, file: _File, column: FileColumn) -> Generator[pa.Array]:
         """This file first, and then the others, which are likely to be written the same way."""
         for source in sorted(self._sources, key=lambda source: source != file.source):
             if source.path != "-" and source.path in self._sizes:
@@ -194,8 +195,8 @@ class Reader:
                         with closing(again.table.blocks([again.table.find(column.name)], {})) as blocks:
                             yield from (block.arrays[0] for block in blocks)
 
-    def _check(self, table: DerivedTable, block: Block, arrays: dict[Column, pa.Array]) -> Chunk:
-        def describe(column: Column, row: int, reason: str | None = None) -> str:
+    def _check(self, table: DerivedTable, block: Block, arrays: dict[FileColumn, pa.Array]) -> Chunk:
+        def describe(column: FileColumn, row: int, reason: str | None = None) -> str:
             text = arrow.texts(arrays[column].slice(row, 1))[0]
             return (
                 f"{table.source}, {block.place(row)}, column {column.name!r}, value {spelling.quoted(text)}: "
@@ -207,7 +208,7 @@ class Reader:
             try:
                 values[column], cells = column.read(array)
             except Unclear as unclear:
-                raise ValueError(describe(column, unclear.row, unclear.reason)) from None
+                raise InputValueError(describe(column, unclear.row, unclear.reason)) from None
             if cells is not None:
                 faults[column] = cells
         bad = None
@@ -223,8 +224,11 @@ class Reader:
                 else:
                     self.first_skipped = describe(next(c for c in faults if faults[c][row]), row)
             if not self._options.skip_bad_rows:
-                raise ValueError(f"{self.first_skipped} (--skip-bad-rows skips and counts such rows)")
+                raise InputValueError(f"{self.first_skipped} (--skip-bad-rows skips and counts such rows)")
             self.skipped += int(bad.sum())
         chunk = Chunk(values, bad)
         self.rows += len(chunk)
         return chunk
+
+
+Reader = FileReader

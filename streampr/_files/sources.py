@@ -16,6 +16,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from .._errors import InputValueError
 from .._histogram import envelope
 from .spelling import listed
 from .table import Note
@@ -33,7 +34,7 @@ _OTHER_FORMATS = {
 }
 
 
-class Source(NamedTuple):
+class InputFile(NamedTuple):
     path: str
     #: Columns that folders such as ``country=DE`` give to the whole file.
     partition: dict[str, str]
@@ -43,7 +44,7 @@ class Source(NamedTuple):
         return "standard input" if self.path == "-" else self.path
 
 
-def find_sources(paths: Sequence[str], note: Note) -> list[Source]:
+def find_sources(paths: Sequence[str], note: Note) -> list[InputFile]:
     sources = []
     for given in paths:
         # Windows shells leave patterns to the program.
@@ -51,23 +52,25 @@ def find_sources(paths: Sequence[str], note: Note) -> list[Source]:
         if not matches:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), given)
         for path in matches:
-            sources += _list_folder(path, note) if os.path.isdir(path) else [Source(path, {})]
+            sources += _list_folder(path, note) if os.path.isdir(path) else [InputFile(path, {})]
     seen = set()
     for source in sources:
         if (real := os.path.realpath(source.path)) in seen:
-            raise ValueError(f"{source.name} is given twice, so its rows would count twice")
+            raise InputValueError(f"{source.name} is given twice, so its rows would count twice")
         seen.add(real)
     return sources
 
 
-def _list_folder(root: str, note: Note) -> list[Source]:
+def _list_folder(root: str, note: Note) -> list[InputFile]:
     def fail(error: OSError) -> None:
         raise error
 
     sources, others = [], []
     for folder, subfolders, files in os.walk(root, onerror=fail, followlinks=True):
         if "_delta_log" in subfolders:
-            raise ValueError(f"{folder} is a Delta table, whose files include deleted rows: export it first")
+            raise InputValueError(
+                f"{folder} is a Delta table, whose files include deleted rows: export it first"
+            )
         # Spark, Hive and editors keep their own files under such names.
         subfolders[:] = sorted(name for name in subfolders if not name.startswith((".", "_")))
         steps = (step.partition("=") for step in os.path.relpath(folder, root).split(os.sep))
@@ -78,11 +81,13 @@ def _list_folder(root: str, note: Note) -> list[Source]:
         }
         for name in sorted(name for name in files if not name.startswith((".", "_"))):
             if _DATA_NAME.search(name):
-                sources.append(Source(os.path.join(folder, name), partition))
+                sources.append(InputFile(os.path.join(folder, name), partition))
             else:
                 others.append(name)
     if not sources:
-        raise ValueError(f"{root} holds no .csv, .tsv, .jsonl or .parquet file: name the files themselves")
+        raise InputValueError(
+            f"{root} holds no .csv, .tsv, .jsonl or .parquet file: name the files themselves"
+        )
     if others:
         note(f"{root}: left out {listed(others)}, not named as CSV, TSV, JSON Lines or Parquet")
     return sources
@@ -112,18 +117,20 @@ class Stream(io.RawIOBase):
         except (OSError, EOFError, lzma.LZMAError) as error:
             if not self.codec:
                 raise
-            raise ValueError(f"{self._name} is cut short or damaged: {self.codec} says: {error}") from None
+            raise InputValueError(
+                f"{self._name} is cut short or damaged: {self.codec} says: {error}"
+            ) from None
         self.position += len(data)
         return data
 
 
 @contextmanager
-def open_stream(source: Source) -> Iterator[Stream]:
+def open_stream(source: InputFile) -> Iterator[Stream]:
     with ExitStack() as stack:
         if source.path != "-":
             file: Any = stack.enter_context(open(source.path, "rb"))
         elif sys.stdin is None:
-            raise ValueError("standard input is closed")
+            raise InputValueError("standard input is closed")
         else:
             file = sys.stdin.buffer
         stream = stored = Stream(file, source.name)
@@ -136,7 +143,7 @@ def open_stream(source: Source) -> Iterator[Stream]:
         stream.stored = stored
         for magic, what in _OTHER_FORMATS.items():
             if stream.start.startswith(magic):
-                raise ValueError(f"{source.name} is {what}")
+                raise InputValueError(f"{source.name} is {what}")
         if stream.start[257:263] in (b"ustar\0", b"ustar "):
-            raise ValueError(f"{source.name} is a tar archive: unpack it")
+            raise InputValueError(f"{source.name} is a tar archive: unpack it")
         yield stream

@@ -10,6 +10,8 @@ from typing import TypeVar
 
 import pyarrow as pa
 
+from .._errors import InputValueError
+
 MAX_COLUMNS = 20_000
 SAMPLE_ROWS = 1_000
 
@@ -41,7 +43,7 @@ class Block:
     broken: dict[int, str] = field(default_factory=dict)
 
 
-class Table:
+class FileTable:
     """One open file."""
 
     #: The file, as messages call it.
@@ -70,7 +72,7 @@ class Table:
 
 def check_width(source: str, columns: int) -> None:
     if columns > MAX_COLUMNS:
-        raise ValueError(f"{source} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}")
+        raise InputValueError(f"{source} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}")
 
 
 def in_order(tasks: Iterable[Callable[[], T]], workers: int) -> Generator[T]:

@@ -3,24 +3,20 @@
 from __future__ import annotations
 
 import codecs
+import json
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from .._errors import InputValueError
 from .sources import Stream
 from .table import Note
 
 PIECE_BYTES = 1 << 20
 MAX_LINE_BYTES = 16 << 20
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _WINDOWS_1252 = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(128, 256)}
 
 
@@ -40,9 +36,9 @@ def count_lines(data: bytes) -> int:
 
 
 def _wide_encoding(start: bytes) -> str | None:
-    for mark, encoding in _MARKS.items():
-        if start.startswith(mark):
-            return encoding
+    if (marked := json.detect_encoding(start)) in ("utf-16", "utf-32"):
+        return marked
+    # Without a mark that call looks at the first character alone, and misses a header in Cyrillic.
     even, odd = start[::2].count(0), start[1::2].count(0)
     if max(even, odd) > len(start) / 4 and min(even, odd) < len(start) / 40:
         return "utf-16-be" if even > odd else "utf-16-le"
@@ -59,22 +55,18 @@ class Text:
         self.unfinished = False
         controls = len(re.findall(rb"[\x01-\x08\x0e-\x19]", stream.start))
         if not self._encoding and controls > max(len(stream.start) / 50, 2):
-            raise ValueError(f"{name} is not text: the formats read are CSV, TSV, JSON Lines and Parquet")
+            raise InputValueError(
+                f"{name} is not text: the formats read are CSV, TSV, JSON Lines and Parquet"
+            )
 
     def _reads(self) -> Iterator[bytes]:
-        decoder = codecs.getincrementaldecoder(self._encoding)() if self._encoding else None
-        while True:
-            data = self._stream.read(PIECE_BYTES)
-            try:
-                converted = decoder.decode(data, not data).encode() if decoder else data
-            except UnicodeError as error:
-                raise ValueError(
-                    f"{self._name} is cut short, or is not {self._encoding} text ({error}): check --encoding"
-                ) from None
-            if converted:
-                yield converted
-            if not data:
-                return
+        reads = iter(lambda: self._stream.read(PIECE_BYTES), b"")
+        try:
+            yield from map(str.encode, codecs.iterdecode(reads, self._encoding)) if self._encoding else reads
+        except UnicodeError as error:
+            raise InputValueError(
+                f"{self._name} is cut short, or is not {self._encoding} text ({error}): check --encoding"
+            ) from None
 
     def _clean(self, data: bytes) -> bytes:
         if not data.isascii():
@@ -108,7 +100,7 @@ class Text:
                 yield Piece(whole, line, not following)
                 line += count_lines(whole)
             if len(rest) > MAX_LINE_BYTES:
-                raise ValueError(
+                raise InputValueError(
                     f"{self._name}, line {line}: a line may have {MAX_LINE_BYTES >> 20} MiB at most"
                 )
             data = following

@@ -15,8 +15,9 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from .._errors import InputValueError
 from . import arrow, spelling
-from .columns import Cells, Column, Setting, Unclear, any_or_none
+from .columns import Checked, FileColumn, Setting, Unclear, any_or_none
 
 _ORDERS = ("day-first", "month-first")
 _NEVER = np.iinfo(np.int64).min
@@ -160,16 +161,16 @@ def looks_like_times(texts: Sequence[str], numbers_too: bool) -> bool:
     return 2 * sum(map(is_time, texts[:20])) > len(texts[:20])
 
 
-class Times(Column):
+class TimeColumn(FileColumn):
     def start(self, setting: Setting) -> None:
         self._setting, self._form = setting, setting.options.date_format
         if self._form and "%" not in self._form and self._form not in (*_ORDERS, "epoch", "spreadsheet"):
-            raise ValueError(
+            raise InputValueError(
                 f"--date-format is {self._form!r}: it must be day-first, month-first, epoch, spreadsheet, "
                 "or a strptime pattern such as '%d/%m/%Y %H:%M'"
             )
 
-    def read(self, array: pa.Array) -> Cells:
+    def read(self, array: pa.Array) -> Checked:
         values = self._read_at_once(array)
         if values is None:
             texts, cells = arrow.distinct(array)
@@ -221,3 +222,6 @@ class Times(Column):
         if spelling.is_missing(text):
             return super().problem(text)
         return f"it is not a date or time ({self._form or '--date-format takes a strptime pattern'})"
+
+
+Times = TimeColumn

@@ -6,9 +6,10 @@ import math
 import unicodedata
 from collections.abc import Iterator
 
+from .._errors import InputValueError
 from . import spelling
-from .layout import records
-from .sources import Source, open_stream
+from .dialect import Dialect
+from .sources import InputFile, open_stream
 from .table import Note
 from .text import Text
 
@@ -27,13 +28,15 @@ def _cells(line: str, count: int) -> list[str]:
     if len(cells) == count and '"' not in line and not cells[0].endswith((",", ";")):
         return cells
     for mark in "\t;, ":
-        split = [cell.strip() for cell in next(records([line.strip()], mark, quotes=True)).cells]
+        split = [cell.strip() for cell in next(Dialect(mark).records(line.strip() + "\n")).cells]
         if len(split) >= count and all(split[:count]) and not any(split[count:]):
             return split[:count]
     return cells if line.strip(' \t;,"') else []
 
 
-def _lines(source: Source, count: int, encoding: str | None, note: Note) -> Iterator[tuple[int, list[str]]]:
+def _lines(
+    source: InputFile, count: int, encoding: str | None, note: Note
+) -> Iterator[tuple[int, list[str]]]:
     with open_stream(source) as stream:
         for piece in Text(stream, source.name, encoding, note):
             for number, line in enumerate(piece.lines(), piece.line):
@@ -51,7 +54,7 @@ def _number(text: str) -> float:
 
 
 def _read(path: str, fields: tuple[str, ...], field: str, encoding: str | None, note: Note) -> Entries:
-    source, column = Source(path, {}), fields.index(field)
+    source, column = InputFile(path, {}), fields.index(field)
     entries: Entries = {}
     for line, cells in _lines(source, len(fields), encoding, note):
         # trec_eval lets a run's tag have spaces. One in a document's name would shift the score there.
@@ -60,7 +63,7 @@ def _read(path: str, fields: tuple[str, ...], field: str, encoding: str | None, 
         )
         if len(cells) != len(fields) and not long_tag:
             swapped = not entries and len(cells) in (len(_QRELS), len(_RUN))
-            raise ValueError(
+            raise InputValueError(
                 f"{source.name}, line {line}: {spelling.quoted(' '.join(cells))} has {len(cells)} fields, "
                 f"and should have {len(fields)}: {', '.join(fields)}"
                 + "; are --qrels and --run swapped?"
@@ -70,19 +73,19 @@ def _read(path: str, fields: tuple[str, ...], field: str, encoding: str | None, 
         if value != value or (fields is _QRELS and not value.is_integer()):
             if not entries and spelling.name_key(cells[0]) in ("query", "qid", "query_id", "topic", "q_id"):
                 continue
-            raise ValueError(
+            raise InputValueError(
                 f"{source.name}, line {line}, column {column + 1} ({field}), "
                 f"value {spelling.quoted(cells[column])}: it is not a {'whole ' * (fields is _QRELS)}number"
             )
         documents = entries.setdefault(cells[0], {})
         if cells[2] in documents and (fields is _RUN or documents[cells[2]] != value):
-            raise ValueError(
+            raise InputValueError(
                 f"{source.name}, line {line}: document {spelling.quoted(cells[2])} comes a second time "
                 f"for query {spelling.quoted(cells[0])}"
             )
         documents[cells[2]] = value
     if not entries:
-        raise ValueError(f"{source.name} has no rows")
+        raise InputValueError(f"{source.name} has no rows")
     return entries
 
 

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from streampr._files.columns import Scores
-from streampr._files.labels import Labels
-from streampr._files.reader import Reader
+from streampr._files.columns import ScoreColumn
+from streampr._files.labels import LabelColumn
+from streampr._files.reader import FileReader
 from streampr._files.table import ReadOptions
 
 LABELS = [True, False, True, False, False, True]
@@ -21,10 +21,10 @@ def write(folder, content, name="data.csv"):
 
 def read(paths, *columns, notes=None, **options):
     """Each column as a list; by default the labels and the scores."""
-    columns = columns or (Labels("label"), Scores("score"))
+    columns = columns or (LabelColumn("label"), ScoreColumn("score"))
     paths = [str(path) for path in (paths if isinstance(paths, list) else [paths])]
     note = (lambda text: None) if notes is None else notes.append
-    with Reader(paths, ReadOptions(**options), note, [column.name for column in columns]) as reader:
+    with FileReader(paths, ReadOptions(**options), note, [column.name for column in columns]) as reader:
         chunks = list(reader.read(columns))
     return [np.concatenate([chunk[column] for chunk in chunks]).tolist() for column in columns]
 

@@ -1,7 +1,7 @@
 import pytest
 
 from streampr._files import choose
-from streampr._files.reader import Reader
+from streampr._files.reader import FileReader
 from streampr._files.table import ReadOptions
 from tests.files.reading import write
 
@@ -13,7 +13,7 @@ LOGIT, AGE = [2.2, 0.4, -0.4, -2.2], [31, 45, 27, 60]
 def opened(folder, columns, notes=None):
     rows = [columns, *zip(*columns.values(), strict=True)]
     path = write(folder, "".join(",".join(map(str, row)) + "\n" for row in rows))
-    return Reader([str(path)], ReadOptions(), ([] if notes is None else notes).append)
+    return FileReader([str(path)], ReadOptions(), ([] if notes is None else notes).append)
 
 
 def pick(reader):

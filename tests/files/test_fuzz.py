@@ -8,12 +8,14 @@ from unittest import mock
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from streampr._errors import InputValueError
 from streampr._files import choose, spelling, text
-from streampr._files.columns import Groups, Ids, Scores, Weights
-from streampr._files.labels import Labels
-from streampr._files.reader import Reader
+from streampr._files.columns import GroupColumn, IdColumn, ScoreColumn, WeightColumn
+from streampr._files.dialect import Dialect
+from streampr._files.labels import LabelColumn
+from streampr._files.reader import FileReader
 from streampr._files.table import ReadOptions
-from streampr._files.times import Times
+from streampr._files.times import TimeColumn
 from tests.files.reading import read, write
 from tests.files.test_spellings import SAME
 
@@ -60,7 +62,7 @@ def test_any_mix_of_spellings(tmp_path, rows, data):
 
     expected = [[y for y, _, _ in rows], [n / 10_000 for _, n, _ in rows]]
     with mock.patch.object(text, "PIECE_BYTES", pick(1 << 20, 200)):
-        assert read(write(tmp_path, content), Labels(names[0]), Scores(names[1])) == expected
+        assert read(write(tmp_path, content), LabelColumn(names[0]), ScoreColumn(names[1])) == expected
 
 
 JUNK = st.binary(max_size=3) | one_of(
@@ -81,15 +83,15 @@ def test_damage_gives_a_result_or_a_message(tmp_path, name, edits, skip):
         content[start : start + length] = junk
     path = write(tmp_path, bytes(content))
     try:
-        with Reader([str(path)], ReadOptions(skip_bad_rows=skip), lambda note: None) as reader:
+        with FileReader([str(path)], ReadOptions(skip_bad_rows=skip), lambda note: None) as reader:
             label = choose.label(reader, None)
-            score = Scores(choose.score(reader, label, None))
-            for chunk in reader.read([Labels(label), score, Groups(label), Ids(label)]):
+            score = ScoreColumn(choose.score(reader, label, None))
+            for chunk in reader.read([LabelColumn(label), score, GroupColumn(label), IdColumn(label)]):
                 assert not any(map(math.isnan, chunk[score]))
             assert reader.rows > 0
     except ValueError as error:
         # Not a subclass that slipped through from a library.
-        assert type(error) in (ValueError, choose.NoChoice)
+        assert type(error) in (InputValueError, choose.NoChoice)
         assert str(path) in str(error)
 
 
@@ -105,15 +107,25 @@ def test_arrow_and_python_read_a_number_alike(tmp_path, cells, mark):
     expected = [found[mark] for found in map(spelling.readings, cells) if mark in found]
     # Weights, unlike scores, may mix percentages with any numbers.
     expected = [value for value in expected if 0 <= value < math.inf]
-    assert read(path, Weights("score"), decimal=mark, skip_bad_rows=True, header_line=1) == [[1, *expected]]
+    assert read(path, WeightColumn("score"), decimal=mark, skip_bad_rows=True, header_line=1) == [
+        [1, *expected]
+    ]
 
 
 @seeded
 @given(CELLS.map("".join))
 def test_any_cell_is_a_time_or_gets_a_message(tmp_path, cell):
     try:
-        (times,) = read(write(tmp_path, f'id,when\n1,"{cell}"\n'), Times("when"), header_line=1)
+        (times,) = read(write(tmp_path, f'id,when\n1,"{cell}"\n'), TimeColumn("when"), header_line=1)
     except ValueError as error:
         assert "line 2, column 'when'" in str(error)
     else:
         assert 1 <= times[0].year <= 9999
+
+
+@seeded
+@given(st.text(one_of(list('a ,"\n')), max_size=20), one_of(", "))
+def test_cells_are_split_as_by_the_csv_module(content, separator):
+    lines = io.StringIO(content + "\n")
+    expected = [row or [""] for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
+    assert [record.cells for record in Dialect(separator).records(content + "\n")] == expected

@@ -6,8 +6,8 @@ import re
 import pyarrow as pa
 import pytest
 
-from streampr._files.columns import MAX_GROUPS, Groups, Scores, Weights
-from streampr._files.labels import Labels
+from streampr._files.columns import MAX_GROUPS, GroupColumn, ScoreColumn, WeightColumn
+from streampr._files.labels import LabelColumn
 from streampr._files.table import MAX_COLUMNS
 from streampr._files.text import MAX_LINE_BYTES
 from tests.files.reading import CLEAN, LABELS, SCORES, read, spelled, write
@@ -85,7 +85,7 @@ def test_a_doubt_about_the_file_is_never_skipped(tmp_path, message, content, ski
 def test_a_bad_first_row_is_not_taken_for_a_title_or_header(tmp_path, first):
     body = spelled(lambda y: ["no", "yes"][y], header=None)
     with pytest.raises(ValueError, match="line 2"):
-        read(write(tmp_path, f"churn,m\n{first}\n{body}"), Labels("churn"), Scores("m"))
+        read(write(tmp_path, f"churn,m\n{first}\n{body}"), LabelColumn("churn"), ScoreColumn("m"))
 
 
 def test_stray_quotes_can_be_ordinary_characters(tmp_path):
@@ -96,7 +96,7 @@ def test_stray_quotes_can_be_ordinary_characters(tmp_path):
 @pytest.mark.parametrize("weight", ["-1", "inf"])
 def test_weights_are_finite_and_not_negative(tmp_path, weight):
     with pytest.raises(ValueError, match="line 3, column 'w'.*finite and not negative"):
-        read(write(tmp_path, f"w,score\n1,0.5\n{weight},0.5\n"), Weights("w"))
+        read(write(tmp_path, f"w,score\n1,0.5\n{weight},0.5\n"), WeightColumn("w"))
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_weights_are_finite_and_not_negative(tmp_path, weight):
 def test_skipping_never_drops_a_whole_class(tmp_path, pos_label, message):
     path = write(tmp_path, "label,score\n" + "spam,0.5\nham,0.5\nunknown,0.5\nunknown,0.5\n" * 5)
     with pytest.raises(ValueError, match=message):
-        read(path, Labels("label", pos_label), skip_bad_rows=True)
+        read(path, LabelColumn("label", pos_label), skip_bad_rows=True)
 
 
 def test_zero_is_the_negative_even_if_minus_one_is_commoner(tmp_path):
@@ -125,7 +125,7 @@ def test_limits(tmp_path):
         read(write(tmp_path, "a," * MAX_COLUMNS + "b\n" + "1," * MAX_COLUMNS + "1\n"))
     path = write(tmp_path, "g,score\n" + "".join(f"{g},0.5\n" for g in range(MAX_GROUPS + 1)))
     with pytest.raises(ValueError, match="line 10002, column 'g'.*more than 10,000 different values"):
-        read(path, Groups("g"))
+        read(path, GroupColumn("g"))
 
 
 def test_a_long_line_within_the_limit(tmp_path):

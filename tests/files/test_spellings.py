@@ -4,6 +4,8 @@ import bz2
 import gzip
 import json
 import lzma
+import subprocess
+import sys
 from decimal import Decimal
 
 import numpy as np
@@ -13,8 +15,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from streampr._files import text
-from streampr._files.columns import Groups, Ids, Scores, Weights
-from streampr._files.labels import Labels
+from streampr._files.columns import GroupColumn, IdColumn, ScoreColumn, WeightColumn
+from streampr._files.labels import LabelColumn
 from tests.files.reading import CLEAN, LABELS, SCORES, read, spelled, write
 
 HEAD, BODY = CLEAN.split("\n", 1)
@@ -130,15 +132,15 @@ def test_reads_like_the_clean_file(tmp_path, name):
 @pytest.mark.parametrize("separator", ",;\t ")
 def test_without_a_header_columns_have_numbers(tmp_path, separator):
     path, notes = write(tmp_path, spelled(separator=separator, header=None)), []
-    assert read(path, Labels("1"), Scores("2"), notes=notes) == [LABELS, SCORES]
+    assert read(path, LabelColumn("1"), ScoreColumn("2"), notes=notes) == [LABELS, SCORES]
     assert "no header" in notes[0]
 
 
 def test_a_header_of_numbers_is_no_row_unless_the_user_says_so(tmp_path):
     path, notes = write(tmp_path, spelled(header=("0", "1"))), []
-    assert read(path, Labels("0"), Scores("1"), notes=notes) == [LABELS, SCORES]
+    assert read(path, LabelColumn("0"), ScoreColumn("1"), notes=notes) == [LABELS, SCORES]
     assert "--header-line 0" in notes[0]
-    assert read(path, Labels("1"), Scores("2"), header_line=0) == [[False, *LABELS], [1, *SCORES]]
+    assert read(path, LabelColumn("1"), ScoreColumn("2"), header_line=0) == [[False, *LABELS], [1, *SCORES]]
 
 
 @pytest.mark.parametrize("name", ["title", "R row names", "totals", "windows-1252", "no final line end"])
@@ -151,7 +153,7 @@ def test_what_is_left_out_or_assumed_is_said(tmp_path, name):
 def test_options_override_the_guesses(tmp_path):
     path = write(tmp_path, 'label:score\nметка:балл\n1:"1.234\n'.replace('"', "").encode("cp1251"))
     options = {"separator": ":", "decimal": ",", "encoding": "cp1251", "header_line": 2}
-    assert read(path, Labels("Метка"), Scores("балл"), **options) == [[True], [1234]]
+    assert read(path, LabelColumn("Метка"), ScoreColumn("балл"), **options) == [[True], [1234]]
 
 
 @pytest.mark.parametrize(
@@ -163,7 +165,7 @@ def test_options_override_the_guesses(tmp_path):
     ],
 )
 def test_thousands_follow_the_decimal_mark_that_other_cells_prove(tmp_path, content):
-    assert read(write(tmp_path, content), Weights("w")) == [[1234, 1234.5]]
+    assert read(write(tmp_path, content), WeightColumn("w")) == [[1234, 1234.5]]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl"])
@@ -193,8 +195,8 @@ def test_folders_formats_and_column_orders_mix(tmp_path):
     write(tmp_path, parquet(), "country=S%C3%A3o/part-0.snappy.parquet")
     for name in ["_SUCCESS", ".a.csv.crc", "README.md", "empty.csv"]:
         write(tmp_path, "", name)
-    country, notes = Groups("country"), []
-    labels, scores, codes = read(tmp_path, Labels("label"), Scores("score"), country, notes=notes)
+    country, notes = GroupColumn("country"), []
+    labels, scores, codes = read(tmp_path, LabelColumn("label"), ScoreColumn("score"), country, notes=notes)
     assert (labels, scores) == (LABELS * 3, SCORES * 3)
     assert country.texts(codes).tolist() == ["DE"] * 12 + ["São"] * 6
     assert ["README.md" in notes[0], "empty.csv has no rows" in notes[1], len(notes)] == [True, True, 2]
@@ -208,23 +210,26 @@ def test_nested_columns_and_list_elements(tmp_path):
         spelled(score=lambda s: f"[{1 - s} {s}]", header=("label", "out.p")),
     ]
     for content in files:
-        assert read(write(tmp_path, content), Labels("label"), Scores("out.p[1]")) == [LABELS, SCORES]
+        assert read(write(tmp_path, content), LabelColumn("label"), ScoreColumn("out.p[1]")) == [
+            LABELS,
+            SCORES,
+        ]
 
 
 def test_ids_are_exact_text(tmp_path):
     big = 2**64 + 1
-    assert read(write(tmp_path, f"id,score\n007,1\n {big},1\n1e3,1\nNA,1\n"), Ids("id")) == [
+    assert read(write(tmp_path, f"id,score\n007,1\n {big},1\n1e3,1\nNA,1\n"), IdColumn("id")) == [
         ["007", str(big), "1e3", "NA"]
     ]
-    assert read(write(tmp_path, f'{{"id":7}}\n{{"id":{big}}}\n{{"id":1.10}}\n'), Ids("id")) == [
+    assert read(write(tmp_path, f'{{"id":7}}\n{{"id":{big}}}\n{{"id":1.10}}\n'), IdColumn("id")) == [
         ["7", str(big), "1.10"]
     ]
-    assert read(write(tmp_path, parquet(id=np.arange(6) + 1e12)), Ids("id"))[0][1] == "1000000000001"
+    assert read(write(tmp_path, parquet(id=np.arange(6) + 1e12)), IdColumn("id"))[0][1] == "1000000000001"
 
 
 def test_ids_that_were_turned_into_floats_get_a_note(tmp_path):
     notes = []
-    assert read(write(tmp_path, "id,score\n12.0,1\n"), Ids("id"), notes=notes) == [["12.0"]]
+    assert read(write(tmp_path, "id,score\n12.0,1\n"), IdColumn("id"), notes=notes) == [["12.0"]]
     assert "saved as floats" in notes[0]
 
 
@@ -238,7 +243,7 @@ def test_integers_that_a_float_rounds_get_a_note(tmp_path, row):
 
 
 def test_groups_ignore_spelling_but_not_case(tmp_path):
-    groups, notes = Groups("g"), []
+    groups, notes = GroupColumn("g"), []
     cells = ["é", " e\u0301", "1", "1.0", "NA", "", "na"]
     (codes,) = read(write(tmp_path, "g,score\n" + "".join(f"{g},0.5\n" for g in cells)), groups, notes=notes)
     assert (codes, groups.names) == ([0, 0, 1, 1, 2, 3, 4], ["é", "1", "NA", "", "na"])
@@ -257,9 +262,38 @@ def test_groups_ignore_spelling_but_not_case(tmp_path):
 )
 def test_a_stated_positive_label(tmp_path, cells, pos_label):
     path = write(tmp_path, "label,score\n" + "".join(f"{cell},0.5\n" for cell in cells))
-    assert read(path, Labels("label", pos_label)) == [[True, False, True]]
+    assert read(path, LabelColumn("label", pos_label)) == [[True, False, True]]
 
 
 def test_optional_labels(tmp_path):
     path = write(tmp_path, "label,score\n1,0.5\n,0.5\n0,0.5\nNA,0.5\n,\n")
-    assert read(path, Labels("label", optional=True)) == [[1, -1, 0, -1]]
+    assert read(path, LabelColumn("label", allow_empty=True)) == [[1, -1, 0, -1]]
+
+
+def test_an_ignored_label_is_never_the_negative(tmp_path):
+    path = write(tmp_path, "label,score\n" + "pending,0.5\n" * 3 + "fraud,0.5\nok,0.5\n")
+    assert read(path, LabelColumn("label", "fraud", ignored="Pending")) == [[-1, -1, -1, 1, 0]]
+
+
+@pytest.mark.parametrize(
+    ("content", "groups"),
+    [
+        ("g,score\nEspaña,0.5\n".encode("cp1252"), ["España"]),
+        ("g,score\nŁódź,0.5\n".encode() + "España,0.5\n".encode("cp1252"), ["Łódź", "España"]),
+        (b"\0" * 5000 + b"\ng,score\na,0.5\n", ["a"]),
+        *(("имя,g,score\n1,Łódź,0.5\n".encode(code), ["Łódź"]) for code in ("utf-16-le", "utf-16-be")),
+    ],
+)
+def test_text_keeps_its_letters(tmp_path, content, groups):
+    read(write(tmp_path, content), column := GroupColumn("g"))
+    assert column.names == groups
+
+
+def test_reading_changes_no_setting_of_the_process(tmp_path):
+    path = write(tmp_path, CLEAN.replace("\n1,", '\n"' + "word " * 50_000 + '" too,'))
+    code = (
+        "import csv, sys, pyarrow as pa; from streampr._cli import main\n"
+        "settings = lambda: (csv.field_size_limit(), csv.list_dialects(), pa.cpu_count())\n"
+        "before = settings(); sys.exit(main(sys.argv[1:]) or settings() != before)"
+    )
+    subprocess.run([sys.executable, "-c", code, "eval", path], check=True)

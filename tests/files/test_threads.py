@@ -14,10 +14,10 @@ import pyarrow.csv
 import pyarrow.parquet
 import pytest
 
-from streampr._files.columns import Scores
-from streampr._files.reader import Reader
+from streampr._files.columns import ScoreColumn
+from streampr._files.reader import FileReader
 from streampr._files.table import ReadOptions
-from streampr._files.times import Times
+from streampr._files.times import TimeColumn
 from tests.files.reading import read
 
 ROWS = 300_000
@@ -50,20 +50,20 @@ def new_threads():
 
 
 def test_after_looking_ahead_for_the_order_of_dates(path, new_threads):
-    assert read(path, Times("when"))[0][0].month == 2
+    assert read(path, TimeColumn("when"))[0][0].month == 2
     assert not new_threads()
 
 
 def test_while_the_error_of_a_bad_row_is_kept(path, new_threads):
     with pytest.raises(ValueError) as kept:
-        read(path, Times("when"), Scores("bad"))
+        read(path, TimeColumn("when"), ScoreColumn("bad"))
     assert not new_threads()
     assert "'high'" in str(kept.value)
 
 
 def test_after_an_interrupt_between_chunks(path, new_threads):
-    with suppress(KeyboardInterrupt), Reader([str(path)], ReadOptions(), print, ["score"]) as reader:
-        chunks = reader.read([Scores("score")])
+    with suppress(KeyboardInterrupt), FileReader([str(path)], ReadOptions(), print, ["score"]) as reader:
+        chunks = reader.read([ScoreColumn("score")])
         assert len(next(chunks)) < ROWS and new_threads()
         raise KeyboardInterrupt
     assert not new_threads()

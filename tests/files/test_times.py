@@ -3,7 +3,7 @@ from datetime import date, datetime, timedelta, timezone
 import pyarrow as pa
 import pytest
 
-from streampr._files.times import Times
+from streampr._files.times import TimeColumn
 from tests.files.reading import read, write
 from tests.files.test_spellings import parquet
 
@@ -12,7 +12,7 @@ MOMENT = datetime(2024, 1, 31, 14, 5)
 
 def times(folder, *cells, **options):
     path = write(folder, "when,score\n" + "".join(f'"{cell}",0.5\n' for cell in cells))
-    return read(path, Times("when"), **options)[0]
+    return read(path, TimeColumn("when"), **options)[0]
 
 
 @pytest.mark.parametrize(
@@ -91,4 +91,4 @@ def test_parquet_types(tmp_path):
         ([1706709900.5] * 6, MOMENT.replace(microsecond=500_000)),
         ([date(2024, 1, 31)] * 6, datetime(2024, 1, 31)),
     ]:
-        assert read(write(tmp_path, parquet(when=column)), Times("when")) == [[expected] * 6]
+        assert read(write(tmp_path, parquet(when=column)), TimeColumn("when")) == [[expected] * 6]

@@ -11,11 +11,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .. import MulticlassPRAccumulator, PRAccumulator
-from .._accumulators import from_states
-from .._files import choose, spelling
-from .._files.columns import Groups, Scores, Weights
-from .._files.labels import Classes, Labels
-from .._files.reader import Chunk, Reader
+from .._accumulators import from_states, options_of, states_of
+from .._errors import InputValueError
+from .._files import (
+    Chunk,
+    ClassColumn,
+    FileReader,
+    GroupColumn,
+    LabelColumn,
+    ScoreColumn,
+    WeightColumn,
+    choose,
+    spelling,
+)
 from .results import Result
 
 #: Curves in all: groups times models or classes.
@@ -40,8 +48,8 @@ def _rows_by_code(codes: NDArray[Any]) -> Iterator[tuple[int, NDArray[np.intp]]]
             yield code, order[stop : (stop := stop + count)]
 
 
-class Tally:
-    def __init__(self, reader: Reader, args: argparse.Namespace) -> None:
+class Evaluation:
+    def __init__(self, reader: FileReader, args: argparse.Namespace) -> None:
         self._reader, self._args = reader, args
         scores = [reader.find(name, "--score") for name in args.score]
         weight, by, label = (
@@ -52,12 +60,14 @@ class Tally:
         if label is None:
             label = choose.label(reader, args.pos_label, taken=taken + scores)
         if label in scores or len(set(scores)) < len(scores):
-            raise ValueError("--label and each --score must be different columns")
+            raise InputValueError("--label and each --score must be different columns")
         scores, self._classes = self._scores_and_classes(label, scores, taken)
-        self._label = Classes(label, self._classes) if self._classes else Labels(label, args.pos_label)
-        self._scores = [Scores(name) for name in scores]
-        self._weight = None if weight is None else Weights(weight)
-        self._groups = None if by is None else Groups(by)
+        self._label = (
+            ClassColumn(label, self._classes) if self._classes else LabelColumn(label, args.pos_label)
+        )
+        self._scores = [ScoreColumn(name) for name in scores]
+        self._weight = None if weight is None else WeightColumn(weight)
+        self._groups = None if by is None else GroupColumn(by)
         self._models = 1 if self._classes else len(scores)
         self.has_many_results = self._models > 1 or by is not None
         self._accumulators: dict[int, list[Any]] = {}
@@ -72,7 +82,7 @@ class Tally:
     ) -> tuple[list[str], list[str] | None]:
         reader, args = self._reader, self._args
         if args.multiclass and args.pos_label is not None:
-            raise ValueError(
+            raise InputValueError(
                 "--pos-label does not apply to --multiclass, where each class is positive in turn"
             )
         if args.multiclass or (args.pos_label is None and choose.has_many_classes(reader, label)):
@@ -86,7 +96,7 @@ class Tally:
                 return many, classes
             if args.multiclass:
                 if len(many) < 2:
-                    raise ValueError(
+                    raise InputValueError(
                         "--multiclass needs a --score for each class: "
                         f"the columns are {spelling.listed(reader.names, 30)}"
                     )
@@ -94,13 +104,13 @@ class Tally:
                     f"the score columns stand for the labels 0 to {len(many) - 1}, in the order given"
                 )
                 return many, list(map(str, range(len(many))))
-            Labels(label).check_sample(reader.source, reader.sample(label))
+            LabelColumn(label).check_sample(reader.source, reader.sample(label))
         return scores or [choose.score(reader, label, args.pos_label, taken=taken)], None
 
     def _of_group(self, code: int) -> list[Any]:
         if code not in self._accumulators:
             if (len(self._accumulators) + 1) * len(self._scores) > MAX_CURVES:
-                raise ValueError(f"--by: groups times score columns may be {MAX_CURVES:,} at most")
+                raise InputValueError(f"--by: groups times score columns may be {MAX_CURVES:,} at most")
             if self._classes:
                 self._accumulators[code] = [MulticlassPRAccumulator(len(self._classes), **self._options)]
             else:
@@ -137,7 +147,7 @@ class Tally:
         key = spelling.binary_key(given) if given.lower() == "false" else spelling.label_key(given)
         label = int(key) if re.fullmatch(r"-?\d{1,30}", key) else given
         return from_states(
-            PRAccumulator, accumulator._states(), accumulator._options._replace(pos_label=label)
+            PRAccumulator, states_of(accumulator), options_of(accumulator)._replace(pos_label=label)
         )
 
     def run(self) -> list[Result]:
