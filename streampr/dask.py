@@ -9,7 +9,8 @@ from collections.abc import Hashable
 from functools import partial
 from typing import Any
 
-from ._accumulators import PRAccumulator
+from ._accumulators import PRAccumulator, options_of
+from ._errors import InputTypeError, InputValueError
 from ._input import whole_number
 from ._optional import needs
 
@@ -45,11 +46,11 @@ def accumulate(
         A ``PRAccumulator``; with ``by``, a dict of them. Keys are tuples if ``by`` is a list; null is None.
     """
     if not (hasattr(frame, "to_delayed") and hasattr(frame, "columns") and frame.ndim == 2):
-        raise TypeError(
+        raise InputTypeError(
             f"frame is a {type(frame).__module__.partition('.')[0]} {type(frame).__name__}: pass a "
             "dask.dataframe.DataFrame, or give columns that are in memory to PRAccumulator.update"
         )
-    options = PRAccumulator(**options)._options._asdict()
+    options = options_of(PRAccumulator(**options))._asdict()
     retries = whole_number(retries, "retries", 0)
     groups = partition.group_columns(by)
     wanted = [("label", label), ("score", score), *([] if weight is None else [("weight", weight)])]
@@ -57,11 +58,11 @@ def accumulate(
     present = list(frame.columns)
     for role, name in wanted:
         if not isinstance(name, Hashable) or hasattr(name, "to_delayed"):
-            raise TypeError(
+            raise InputTypeError(
                 f"{role} is a {type(name).__name__}: pass a column's name (frame.assign adds one)"
             )
         if present.count(name) != 1:
-            raise ValueError(
+            raise InputValueError(
                 f"{role} is {name!r}, which is not one column of the frame. It has {present!r:.1000}"
             )
     names = [name for _, name in wanted]
@@ -73,12 +74,7 @@ def accumulate(
     parts = [count(*each) for each in enumerate(frame[list(dict.fromkeys(names))].to_delayed())]
     while len(parts) > 1:
         parts = [merge(parts[first : first + _FAN_IN]) for first in range(0, len(parts), _FAN_IN)]
-    try:
-        total = parts[0].compute(**({"retries": retries} if retries else {}))
-    except partition.PartitionValueError as error:
-        raise ValueError(str(error)) from None
-    except partition.PartitionTypeError as error:
-        raise TypeError(str(error)) from None
+    total = parts[0].compute(**({"retries": retries} if retries else {}))
     return partition.finish(job, total, by)
 
 

@@ -9,7 +9,8 @@ import re
 from functools import partial
 from typing import Any
 
-from ._accumulators import PRAccumulator
+from ._accumulators import PRAccumulator, options_of
+from ._errors import InputTypeError, InputValueError
 from ._input import DEFAULT_MAX_BINS
 from ._optional import needs
 
@@ -27,7 +28,8 @@ with needs("streampr.spark", extra="spark"):
 
 __all__ = ["AveragePrecisionEvaluator", "accumulate"]
 
-_BAD_INPUT = re.compile(rf"{re.escape(partition.__name__)}\.Partition(Value|Type)Error: (.*)")
+# Spark passes on only the text of a worker's error.
+_BAD_INPUT = re.compile(rf"{re.escape(InputValueError.__module__)}\.Input(Value|Type)Error: (.*)")
 
 
 def accumulate(
@@ -51,10 +53,10 @@ def accumulate(
         A ``PRAccumulator``; with ``by``, a dict of them. Keys are tuples if ``by`` is a list; null is None.
     """
     if not hasattr(frame, "mapInArrow"):
-        raise TypeError(f"frame is a {type(frame).__name__}: pass a pyspark.sql.DataFrame")
+        raise InputTypeError(f"frame is a {type(frame).__name__}: pass a pyspark.sql.DataFrame")
     if frame.isStreaming:
-        raise ValueError("frame is a stream: call accumulate in foreachBatch, and merge the results")
-    options = PRAccumulator(**options)._options._asdict()
+        raise InputValueError("frame is a stream: call accumulate in foreachBatch, and merge the results")
+    options = options_of(PRAccumulator(**options))._asdict()
     wanted = [("label", label), ("score", score), *([] if weight is None else [("weight", weight)])]
     width = len(wanted)
     wanted += [("by", column) for column in partition.group_columns(by)]
@@ -70,7 +72,7 @@ def accumulate(
         collected = states.select("partial").collect()
     except Exception as error:
         if found := _BAD_INPUT.search(str(error)):
-            raise (TypeError if found[1] == "Type" else ValueError)(found[2]) from None
+            raise (InputTypeError if found[1] == "Type" else InputValueError)(found[2]) from None
         raise
     return partition.finish(job, spark_tasks.merge_payloads(job, (row[0] for row in collected)), by)
 
@@ -82,11 +84,11 @@ def _resolve(frame: DataFrame, role: str, wanted: Any) -> tuple[str, Column]:
         # A column's own name goes first, so that a dot in it is not read as a struct's field.
         column = functions.col(f"`{wanted.replace('`', '``')}`" if wanted in frame.columns else wanted)
     elif not hasattr(wanted, "isNotNull"):
-        raise TypeError(f"{role} is {wanted!r:.80}: pass a column's name or a pyspark.sql.Column")
+        raise InputTypeError(f"{role} is {wanted!r:.80}: pass a column's name or a pyspark.sql.Column")
     try:
         (field,) = frame.select(column).schema
     except (AnalysisException, ValueError) as error:
-        raise ValueError(
+        raise InputValueError(
             f"{role} is {wanted!r:.200}, which is not one column of the frame. It has {frame.columns!r:.1000}"
         ) from error
     if isinstance(field.dataType, VectorUDT):

@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from .._errors import InputTypeError, InputValueError
 from .._outputs import positive_column
 
 MAX_GROUPS = 100_000
@@ -27,7 +28,10 @@ def as_plain(column: Any) -> Any:
 
 
 def _as_arrow(column: Any) -> Any:
-    array = column if isinstance(column, pa.Array) else pa.array(column, from_pandas=True)
+    try:
+        array = column if isinstance(column, pa.Array) else pa.array(column, from_pandas=True)
+    except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
+        raise InputTypeError(f"a column's values are not of one type: {error}") from None
     array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
     return array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
 
@@ -47,7 +51,7 @@ def positive_scores(column: Any, pos_label: Any) -> Any:
     wrong = (lengths >= 0) & ((lengths != width) | (width not in (1, 2)))
     if wrong.any():
         row = int(wrong.argmax())
-        raise ValueError(
+        raise InputValueError(
             f"y_score has {lengths[row]} values at row {row}: every vector must hold one score, or every "
             "vector two. For one class of many, pass that class's score and a boolean label"
         )
@@ -56,7 +60,7 @@ def positive_scores(column: Any, pos_label: Any) -> Any:
 
 def check_group_count(groups: int, names: Sequence[Hashable]) -> None:
     if groups > MAX_GROUPS:
-        raise ValueError(f"by={list(names)} makes more than {MAX_GROUPS:,} groups: use a coarser column")
+        raise InputValueError(f"by={list(names)} makes more than {MAX_GROUPS:,} groups: use a coarser column")
 
 
 def split_groups(
@@ -70,7 +74,7 @@ def split_groups(
     codes = np.zeros(len(arrays[0]), np.int64)
     for index, (array, name) in enumerate(zip(arrays, names, strict=True)):
         if pa.types.is_nested(array.type):
-            raise TypeError(f"column {name!r} has type {array.type}: by needs one plain value a row")
+            raise InputTypeError(f"column {name!r} has type {array.type}: by needs one plain value a row")
         if pa.types.is_null(array.type):
             continue
         encoded = array.dictionary_encode(null_encoding="encode")

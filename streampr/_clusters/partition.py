@@ -9,17 +9,10 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from .._accumulators import PRAccumulator, from_states, labels_of, options_of, state_of
+from .._errors import InputError, InputTypeError, InputValueError
 from .columns import as_plain, check_group_count, positive_scores, split_groups
 
 Key = tuple[Hashable, ...]
-
-
-class PartitionValueError(ValueError):
-    """A bad row on a worker. Spark passes on only the text of an error, in which this name is found."""
-
-
-class PartitionTypeError(TypeError):
-    """Likewise, for a column of the wrong type."""
 
 
 class Job(NamedTuple):
@@ -46,7 +39,7 @@ class Partial(NamedTuple):
 def group_columns(by: Any) -> list[Any]:
     """``by`` as a list. A list gives tuples as keys, even with one entry; anything else is one column."""
     if isinstance(by, list | tuple) and not by:
-        raise ValueError("by is empty: name a column, or leave it out for one accumulator")
+        raise InputValueError("by is empty: name a column, or leave it out for one accumulator")
     return [] if by is None else list(by) if isinstance(by, list | tuple) else [by]
 
 
@@ -58,8 +51,8 @@ def count(job: Job, partition: int, batches: Iterable[Sequence[Any]]) -> Partial
     for columns in batches:
         try:
             _add(job, empty, groups, columns)
-        except (ValueError, TypeError) as error:
-            kind = PartitionTypeError if isinstance(error, TypeError) else PartitionValueError
+        except InputError as error:
+            kind = InputTypeError if isinstance(error, TypeError) else InputValueError
             place = f"partition {partition}" + (f", counting from its row {start}" if start else "")
             raise kind(f"{error} (in {place}; {job.columns_in_words()})") from None
         start += len(columns[0])
@@ -82,7 +75,7 @@ def _add(job: Job, empty: PRAccumulator, groups: dict[Key, PRAccumulator], colum
             if key not in groups:
                 groups[key] = empty.copy()
             groups[key].update(*(getattr(column, "iloc", column)[first:last] for column in ordered))
-    except (ValueError, TypeError):
+    except InputError:
         # The same fault in the unsorted batch names the row's real place.
         from_states(PRAccumulator, [state_of(empty)], options_of(empty), labels_of(groups[key])).update(*rows)
         raise
@@ -93,7 +86,7 @@ def _one_negative(job: Job, labels: Iterable[Any]) -> Any:
     """The guard against a third label, which each accumulator applies only to the rows that it saw."""
     seen = sorted({label for label in labels if label is not None}, key=repr)
     if len(seen) > 1:
-        raise PartitionValueError(
+        raise InputValueError(
             f"column {job.label!r} has a third label: beside the positive one it holds {seen[0]!r:.80} and "
             f"{seen[1]!r:.80}. Pass ignore_index to skip the rows of one, or check pos_label"
         )
@@ -107,10 +100,7 @@ def merge(job: Job, partials: Iterable[Partial]) -> Partial:
         negative = _one_negative(job, (negative, partial.negative))
         for key, part in partial.groups.items():
             groups[key] = groups[key].merge(part) if key in groups else part.copy()
-        try:
-            check_group_count(len(groups), job.by)
-        except ValueError as error:
-            raise PartitionValueError(error) from None
+        check_group_count(len(groups), job.by)
     return Partial(groups, negative)
 
 

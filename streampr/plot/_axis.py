@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from .._errors import InputValueError
 from .._histogram import Floats
 from .._measures import Counts
 
@@ -71,7 +72,7 @@ def _spread(axis: Axis, classes: list[tuple[Floats, Floats]]) -> float:
 def choose_axis(models: Sequence[Counts], scale: Scale | None, marks: Sequence[float]) -> Axis:
     """With no scale given, linear unless another spreads the scores much better. It takes in the marks."""
     if scale not in (None, *_DOMAINS):
-        raise ValueError(f"scale is {scale!r}: it must be 'linear', 'log', 'logit' or None")
+        raise InputValueError(f"scale is {scale!r}: it must be 'linear', 'log', 'logit' or None")
     classes, marked = _classes(models), np.array(marks, np.float64)
     if scale or not classes:
         return _fit(scale or "linear", classes, marked)

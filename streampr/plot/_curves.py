@@ -8,15 +8,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from .._histogram import Floats
-from .._measures import Counts, roc
-from .._measures.areas import ELEVEN_RECALLS
-from .._measures.band import band
-from .._measures.curve import curve, precision_and_recall
-from .._measures.prevalence import chance_precision
-from .._measures.step_ap import step_ap
+from .._measures import Counts, areas, band, curve, prevalence, roc, step_ap
 from ._axis import Axis, Scale, choose_axis
 from ._canvas import GREY, Canvas, figure_text, visible
-from ._models import Model, Threshold, checked_threshold, marks, snapshots
+from ._models import Subject, Threshold, checked_threshold, marks, snapshots
 
 _VISIBLE_WIDTH = 1e-3
 _BAND_CELLS = 1024
@@ -25,16 +20,16 @@ _CHANCE: dict[str, Any] = {"linestyle": ":", "linewidth": 1.2}
 _STEPS_DOWN: dict[str, Any] = {"drawstyle": "steps-post"}
 
 
-def _draw_ranking(canvas: Canvas, index: int, model: Model) -> None:
+def _draw_ranking(canvas: Canvas, index: int, model: Subject) -> None:
     label = model.label(figure_text("MAP", model.data["mean_average_precision"]) + ", interpolated precision")
     canvas.curve(
-        ELEVEN_RECALLS, np.array(model.data["interpolated_precision"], float), label, index, marker="."
+        areas.ELEVEN_RECALLS, np.array(model.data["interpolated_precision"], float), label, index, marker="."
     )
 
 
-def _draw_pr(canvas: Canvas, index: int, model: Model, wanted: list[float] | None) -> None:
+def _draw_pr(canvas: Canvas, index: int, model: Subject, wanted: list[float] | None) -> None:
     counts: Counts = model.data
-    ap = step_ap(counts)
+    ap = step_ap.step_ap(counts)
     wide = ap.upper - ap.lower > _VISIBLE_WIDTH
     label = model.label(
         figure_text("AP", ap.estimate) + (f" ({ap.lower:.3f} to {ap.upper:.3f})" if wide else "")
@@ -42,7 +37,7 @@ def _draw_pr(canvas: Canvas, index: int, model: Model, wanted: list[float] | Non
     if not counts.positive.any():
         canvas.curve([], [], label, index)
         return
-    precision, recall = precision_and_recall(counts)
+    precision, recall = curve.precision_and_recall(counts)
     kept = visible(recall, precision)
     # Each precision holds over the recall that its threshold gains, so the area under the steps is the AP.
     x, y = np.append(0.0, recall[kept]), np.append(precision[0], precision[kept])
@@ -51,11 +46,11 @@ def _draw_pr(canvas: Canvas, index: int, model: Model, wanted: list[float] | Non
     if canvas.crowded:
         return
     if wide:
-        edges, lower, upper = band(counts, _BAND_CELLS)
+        edges, lower, upper = band.band(counts, _BAND_CELLS)
         sides = np.append(lower, lower[-1]), np.append(upper, upper[-1])
         canvas.ax.fill_between(edges, *sides, step="post", color=colour, alpha=0.2, linewidth=0)
         canvas.key("left open by binning", linewidth=8, alpha=0.3, solid_capstyle="butt")
-    chance = [chance_precision(counts)] * 2
+    chance = [prevalence.chance_precision(counts)] * 2
     shared = [line for line in canvas.ax.lines if np.array_equal(line.get_ydata(), chance)]
     shared = [
         line for line in shared if line.get_linestyle() == ":" and np.max(line.get_xdata()) == recall[-1]
@@ -100,7 +95,7 @@ def roc_curve(accumulators: Any, *, ax: Axes | None = None, threshold: Threshold
     canvas = Canvas(ax, len(models), "False positive rate", "Recall (true positive rate)")
     canvas.ax.set_xlim(_UNIT_RANGE)
     for index, model in enumerate(models):
-        points = curve(model.data)
+        points = curve.curve(model.data)
         kept = visible(points.fpr, points.recall)
         marked = marks(model.data, wanted)
         label = model.label(figure_text("AUC", roc.roc_auc(model.data).estimate)) + marked.note
@@ -116,7 +111,7 @@ def roc_curve(accumulators: Any, *, ax: Axes | None = None, threshold: Threshold
 
 def _along_axis(counts: Counts, axis: Axis) -> tuple[Floats, dict[str, Floats]]:
     """Each value holds from its threshold down to the next, and the last one to the end of the axis."""
-    points = curve(counts)
+    points = curve.curve(counts)
     columns = {"precision": points.precision, "recall": points.recall, "F1": points.f1}
     kept = visible(axis.position(points.thresholds), *columns.values())
     x = np.clip(np.append(points.thresholds[kept], axis.low), axis.low, axis.high)

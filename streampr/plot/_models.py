@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .. import MulticlassPRAccumulator, MultilabelPRAccumulator, RankingAccumulator, RollingPRAccumulator
-from .._accumulators import PRAccumulator
+from .._accumulators import PRAccumulator, counts_of, states_of
+from .._errors import InputTypeError, InputValueError
 from .._input import arguments
 from .._measures import Counts, OperatingPoint, curve, thresholds
 
@@ -18,7 +19,7 @@ MAX_CURVES = 10_000
 _MAX_NAME = 60
 
 
-class Model(NamedTuple):
+class Subject(NamedTuple):
     name: str  # safe to use as a label
     data: Any  # Counts, or the summary of a RankingAccumulator
 
@@ -34,32 +35,34 @@ def plain_text(name: str) -> str:
     return "\N{ZERO WIDTH SPACE}" + name if name.startswith("_") else name
 
 
-def _expand(name: str, accumulator: Any, rankings: bool) -> Iterator[Model]:
+def _expand(name: str, accumulator: Any, rankings: bool) -> Iterator[Subject]:
     if isinstance(accumulator, RollingPRAccumulator):
         accumulator = accumulator.window()
     if isinstance(accumulator, PRAccumulator):
-        yield Model(name, accumulator._counts())
+        yield Subject(name, counts_of(accumulator))
     elif isinstance(accumulator, MulticlassPRAccumulator | MultilabelPRAccumulator):
         word = "class" if isinstance(accumulator, MulticlassPRAccumulator) else "label"
-        for index, state in enumerate(accumulator._states()):
-            yield Model(f"{name}{name and ', '}{word} {index}", Counts(state))
+        for index, state in enumerate(states_of(accumulator)):
+            yield Subject(f"{name}{name and ', '}{word} {index}", Counts(state))
     elif isinstance(accumulator, RankingAccumulator):
         if not rankings:
-            raise TypeError("a RankingAccumulator keeps no thresholds: only pr_curve can draw it")
-        yield Model(name, accumulator.summary())
+            raise InputTypeError("a RankingAccumulator keeps no thresholds: only pr_curve can draw it")
+        yield Subject(name, accumulator.summary())
     else:
-        raise TypeError(
+        raise InputTypeError(
             f"cannot plot a {type(accumulator).__name__}: pass an accumulator, or a dict of them by name"
         )
 
 
-def snapshots(accumulators: Any, rankings: bool = False) -> list[Model]:
+def snapshots(accumulators: Any, rankings: bool = False) -> list[Subject]:
     named = accumulators if isinstance(accumulators, Mapping) else {"": accumulators}
     if not named:
-        raise ValueError("there is nothing to plot: the dict of accumulators is empty")
+        raise InputValueError("there is nothing to plot: the dict of accumulators is empty")
     many = MulticlassPRAccumulator | MultilabelPRAccumulator
     if sum(len(each) if isinstance(each, many) else 1 for each in named.values()) > MAX_CURVES:
-        raise ValueError(f"cannot plot more than {MAX_CURVES:,} curves: choose some, as in {{'cat': acc[3]}}")
+        raise InputValueError(
+            f"cannot plot more than {MAX_CURVES:,} curves: choose some, as in {{'cat': acc[3]}}"
+        )
     return [model for name, each in named.items() for model in _expand(plain_text(str(name)), each, rankings)]
 
 
@@ -67,7 +70,7 @@ def checked_threshold(threshold: Threshold) -> list[float] | None:
     """The thresholds to mark, or None for each model's best."""
     if isinstance(threshold, str):
         if threshold != "best":
-            raise ValueError(f"threshold is {threshold!r}: it must be a number, several, 'best' or None")
+            raise InputValueError(f"threshold is {threshold!r}: it must be a number, several, 'best' or None")
         return None
     return [] if threshold is None else arguments.threshold_array(np.atleast_1d(threshold)).tolist()
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from benchmarks.streams import make
-from streampr import PRAccumulator
+from streampr import InputError, PRAccumulator
 from tests.adapters.conformance import B, Conformance, Measured
 from tests.support import need
 
@@ -100,7 +100,7 @@ class ClusterContract(Conformance):
 
     def test_a_bad_row_is_named_with_its_partition_and_column(self):
         rows = pa.table({"y": [1, 0, 1, 0, 1], "p": [0.1, 0.2, 0.3, 0.4, None], "g": list("aabba")})
-        with pytest.raises(ValueError, match=r"^y_score is NaN or null at row 2.*partition 1.*column 'p'\)$"):
+        with pytest.raises(InputError, match=r"^y_score is NaN or null at row 2.*partition 1.*column 'p'\)$"):
             self.accumulate(self.frame(split(rows, [2])), label="y", score="p", by="g")
         with pytest.raises(TypeError, match="y_score.*real numbers.*column 'g'"):
             self.accumulate(self.frame([rows]), label="y", score="g")
@@ -113,7 +113,8 @@ class ClusterContract(Conformance):
             ({"label": [1, 0]}, TypeError, "column's name"),
             ({"max_bins": 3}, ValueError, "^max_bins is 3"),
         ]:
-            with pytest.raises(kind, match=message):
+            with pytest.raises(kind, match=message) as caught:
                 self.accumulate(frame, **good | bad)
+            assert isinstance(caught.value, InputError)
         with pytest.raises(TypeError, match="DataFrame"):
             self.accumulate(sample(10).to_pandas(), **good)
