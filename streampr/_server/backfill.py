@@ -15,7 +15,7 @@ from .._files.columns import Column, Groups, Ids, Scores, Weights
 from .._files.labels import _BAD, _MISSING, Labels
 from .._files.reader import Chunk, Reader
 from .._files.times import Times
-from ..monitor import StoreLockedError
+from ..monitor import Feed, StoreLockedError
 from .config import TOKEN_VARIABLE, Config
 from .messages import LateLabels, Message, Predictions, Rows
 from .outbound import checked_url, fetch
@@ -75,7 +75,7 @@ def into_database(path: str, config: Config) -> Iterator[Target]:
         raise ValueError(
             f"{path} is in use by another writer: if that is a service, give its --url"
         ) from None
-    with monitor, monitor._transaction():
+    with monitor, Feed(monitor).transaction():
         yield Target(monitor.options, lambda kind, fields: kind.model_construct(**fields).apply(monitor))
 
 

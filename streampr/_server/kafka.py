@@ -13,7 +13,7 @@ from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from .._optional import needs
-from ..monitor import Monitor
+from ..monitor import Feed, Monitor
 from .config import Kafka, expand
 from .messages import KINDS, Message, Scored, parse
 from .tasks import Task, log
@@ -88,7 +88,7 @@ class KafkaSource(Task):
         if not partitions:
             raise ConnectionError(f"no such topic: {', '.join(self._missing)}")
         if partitions != self._assigned:
-            stored = self._monitor._positions("kafka/")
+            stored = Feed(self._monitor).positions("kafka/")
             self._started_at = {key: stored.get(_position(*key), 0) for key in partitions}
             # An offset of 0 is stored where the reader must start again from whatever is left.
             self._consumer.assign(
@@ -123,14 +123,14 @@ class KafkaSource(Task):
                 refused.append((record, fault))
             else:
                 by_model[message.kind, getattr(message, "model", None)].append(Parsed(record, message))
-        with self._monitor._transaction():
+        with Feed(self._monitor).transaction():
             for record, reason in refused:
                 self._set_aside(record, reason)
             for parsed in by_model.values():
                 for _, run in itertools.groupby(parsed, _shape):
                     self._apply(list(run))
             for key, offset in offsets.items():
-                self._monitor._set_position(_position(*key), offset)
+                Feed(self._monitor).set_position(_position(*key), offset)
             for record in lost:
                 self._note_gap(record.topic(), record.partition())
         if lost:
@@ -148,7 +148,7 @@ class KafkaSource(Task):
         """Write the messages in one call. If that is refused, halve them until the bad ones stand alone."""
         try:
             # A failed attempt at several must leave no trace, not even in the counters of refusals.
-            with self._monitor._transaction() if len(run) > 1 else nullcontext():
+            with Feed(self._monitor).transaction() if len(run) > 1 else nullcontext():
                 _joined([parsed.message for parsed in run]).apply(self._monitor)
         except (ValueError, TypeError) as fault:
             if len(run) == 1:
@@ -159,15 +159,15 @@ class KafkaSource(Task):
 
     def _set_aside(self, record: Any, fault: Exception) -> None:
         place = f"{record.topic()}/{record.partition()}/{record.offset()}"
-        self._monitor._set_aside("kafka", place, str(fault), record.value())
+        Feed(self._monitor).set_aside("kafka", place, str(fault), record.value())
 
     def _note_gap(self, topic: str, partition: int) -> None:
         name = _position(topic, partition)
-        place = f"{topic}/{partition}/{self._monitor._positions(name).get(name, 0)}"
+        place = f"{topic}/{partition}/{Feed(self._monitor).positions(name).get(name, 0)}"
         reason = "the broker no longer has this offset: reading goes on from the oldest message that it has"
         log.warning("kafka %s: %s", place, reason)
-        self._monitor._set_aside("kafka", place, reason, b"")
-        self._monitor._set_position(name, 0)
+        Feed(self._monitor).set_aside("kafka", place, reason, b"")
+        Feed(self._monitor).set_position(name, 0)
 
 
 def _shape(parsed: Parsed) -> Any:

@@ -12,6 +12,7 @@ from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
 
 from .._version import __version__
+from ..monitor import Feed
 from . import answers
 from .messages import KINDS, Message, parse
 from .service import Service
@@ -239,7 +240,7 @@ def status(service: TheService) -> Response:
 @_reads("/set-aside", answers.SetAside, "limit", span=False)
 def set_aside(service: TheService, limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> Response:
     """Kafka messages that could not be counted, and events that the webhook's receiver refused."""
-    messages = service.monitor._messages_set_aside(limit)
+    messages = Feed(service.monitor).messages_set_aside(limit)
     for message in messages:
         message["payload"] = message["payload"].decode(errors="backslashreplace")
     return _json({"messages": messages})

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import re
 
-from ..monitor import Monitor
+from ..monitor import Feed, Monitor
 from .answers import to_json
 from .config import Webhook, expand
 from .outbound import checked_url, fetch
@@ -27,16 +27,16 @@ class WebhookSender(Task):
         for name, value in self._headers.items():
             if not (re.fullmatch(r"[\w-]+", name, re.ASCII) and value.isascii() and value.isprintable()):
                 raise ValueError(f"the header {name!r} in [webhook] must be printable ASCII on one line")
-        if _CURSOR not in monitor._positions(_CURSOR):
+        if _CURSOR not in Feed(monitor).positions(_CURSOR):
             # A new webhook is not told of the past.
             latest = 0
             while events := monitor.alert_events(after=latest):
                 latest = events[-1]["id"]
-            monitor._set_position(_CURSOR, latest)
+            Feed(monitor).set_position(_CURSOR, latest)
 
     def step(self) -> float:
         monitor = self._monitor
-        events = monitor.alert_events(after=monitor._positions(_CURSOR)[_CURSOR], limit=1)
+        events = monitor.alert_events(after=Feed(monitor).positions(_CURSOR)[_CURSOR], limit=1)
         for event in events:
             # Chat services show ``text``, and read these three characters as markup.
             body = to_json({"text": html.escape(describe(event), quote=False), **event})
@@ -44,8 +44,8 @@ class WebhookSender(Task):
             reason = f"the receiver answered with status {status}"
             if status >= 300 and status not in _REFUSED:
                 raise ConnectionError(reason)
-            with monitor._transaction():
+            with Feed(monitor).transaction():
                 if status in _REFUSED:
-                    monitor._set_aside("webhook", str(event["id"]), reason, body)
-                monitor._set_position(_CURSOR, event["id"])
+                    Feed(monitor).set_aside("webhook", str(event["id"]), reason, body)
+                Feed(monitor).set_position(_CURSOR, event["id"])
         return 0 if events else 0.5

@@ -1,9 +1,22 @@
-"""Monitoring in production: windows of event time, labels that come late, slices, alerts and drift."""
+"""Monitoring in production: windows of event time, labels that come late, slices, alerts and drift.
 
+Names that are imported here and are not in ``__all__`` serve the layers above, and are not public.
+"""
+
+import copyreg as _copyreg
+
+from ._backend import StoreDamagedError, StoreError, StoreFullError, StoreLockedError
 from ._catalog import OVERFLOW
-from ._database import StoreDamagedError, StoreError, StoreFullError, StoreLockedError
+from ._columns import MAX_SLICE_NAMES as MAX_SLICE_NAMES
+from ._columns import as_text as as_text
+from ._columns import read_ids as read_ids
+from ._columns import read_slices as read_slices
+from ._feed import Feed as Feed
 from ._monitor import Monitor
 from ._rules import AlertRule
+from ._times import duration as duration
+from ._times import event_times as event_times
+from ._times import instant as instant
 
 __all__ = [
     "OVERFLOW",
@@ -15,6 +28,10 @@ __all__ = [
     "StoreLockedError",
 ]
 
-for _name in __all__:
-    if _name != "OVERFLOW":
-        globals()[_name].__module__ = __name__
+
+def _new_rule() -> AlertRule:
+    """Pickles hold the name of this function, and so outlast any private module."""
+    return object.__new__(AlertRule)
+
+
+_copyreg.pickle(AlertRule, lambda rule: (_new_rule, (), vars(rule)))

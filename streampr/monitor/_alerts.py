@@ -18,8 +18,8 @@ from ._references import Period, Values, keep_reference, period_span, read_refer
 from ._reports import Report, times
 from ._rules import AlertRule
 from ._settings import Settings
-from ._store import Store
-from ._tally import Coverage
+from ._storage import Storage, View
+from ._sums import Coverage
 from ._times import spell_duration, spell_time
 
 MAX_RULES = 1_000
@@ -79,31 +79,26 @@ class _Slice(NamedTuple):
 
 
 class Alerts:
-    def __init__(self, store: Store, rules: tuple[AlertRule, ...]) -> None:
-        self._store = store
-        self._watches = [Watch.of(rule, store.catalog.settings.pane) for rule in rules]
+    def __init__(self, storage: Storage, rules: tuple[AlertRule, ...]) -> None:
+        self._watches = [Watch.of(rule, storage.settings.pane) for rule in rules]
 
-    def keep_references(self, horizon: int) -> None:
+    def keep_references(self, view: View, horizon: int) -> None:
         for watch in self._watches:
             if watch.period:
-                keep_reference(self._store, watch.period, horizon)
+                keep_reference(view, watch.period, horizon)
             if watch.period and watch.period.by:  # drift() and estimate() ask for the slices together
-                keep_reference(self._store, watch.period._replace(by=()), horizon)
+                keep_reference(view, watch.period._replace(by=()), horizon)
 
-    def statuses(self) -> list[Report]:
-        return [
-            _public(status)
-            for statuses in self._store.database.notes("alert").values()
-            for status in statuses
-        ]
+    def statuses(self, view: View) -> list[Report]:
+        return [_public(status) for statuses in view.session.notes("alert").values() for status in statuses]
 
-    def check(self, at: float, now: float) -> list[Report]:
+    def check(self, view: View, at: float, now: float) -> list[Report]:
         """Judge every rule, store the statuses, and log and return the changes."""
-        database = self._store.database
+        database = view.session
         stored, events = database.notes("alert"), []
         for watch in self._watches:
             before = {_identity(status): status for status in stored.pop(watch.rule.name, ())}
-            statuses = self._check_rule(watch, before, at, now)
+            statuses = self._check_rule(view, watch, before, at, now)
             database.put_note("alert", watch.rule.name, statuses)
             changes = [(status, before.pop(_identity(status), {}).get("state")) for status in statuses]
             events += changes + _retired(before.values(), "The slice has no rows any more.", now)
@@ -116,13 +111,15 @@ class Alerts:
             if status["state"] != previous and (previous or status["state"] in (FIRING, LABELS_STALLED))
         ]
 
-    def _check_rule(self, watch: Watch, before: dict[Any, Report], at: float, now: float) -> list[Report]:
-        rule, catalog = watch.rule, self._store.catalog
+    def _check_rule(
+        self, view: View, watch: Watch, before: dict[Any, Report], at: float, now: float
+    ) -> list[Report]:
+        rule, catalog = watch.rule, view.catalog
         delay = (catalog.settings.negative_after or 0) if rule.delay is None else rule.delay
         stop = int((at - delay) // catalog.settings.pane)
         span = stop - watch.panes, stop
-        slices = self._read_slices(watch, span, before)
-        mismatch = self._mismatch(rule)
+        slices = self._read_slices(view, watch, span, before)
+        mismatch = self._mismatch(view, rule)
         shortages = {values: mismatch or _shortage(rule, each) for values, each in slices.items()}
         window = times(span, catalog.settings.pane)
         # The risk of a false alarm is shared among the slices that can be judged. A window that slides on
@@ -133,7 +130,7 @@ class Alerts:
         )
         judged = sum(reason is None for reason in shortages.values())
         risk = rule.false_alarm_rate / max(judged, 1) / (2 if sliding else 1)
-        stall, statuses = self._stall(rule, now), []
+        stall, statuses = self._stall(view, rule, now), []
         for values, each in slices.items():
             verdict, firing = _judge(rule, each, risk), each.before.get("latched", False)
             if stall or shortages[values]:
@@ -163,14 +160,16 @@ class Alerts:
             )
         return statuses
 
-    def _read_slices(self, watch: Watch, span: Range, before: dict[Any, Report]) -> dict[Values, _Slice]:
-        rule, store = watch.rule, self._store
-        model, by = store.catalog.find(rule.model), tuple(rule.by or ())
+    def _read_slices(
+        self, view: View, watch: Watch, span: Range, before: dict[Any, Report]
+    ) -> dict[Values, _Slice]:
+        rule = watch.rule
+        model, by = view.catalog.find(rule.model), tuple(rule.by or ())
         # A rule without slices still has a status, or nothing would show that it watches nothing.
         groups = model.groups(read_where(rule.where), by) or {(): []}
-        references = (read_reference(store, watch.period) if watch.period else None) or {}
+        references = (read_reference(view, watch.period) if watch.period else None) or {}
         slices = {}
-        for values, tally in zip(groups, store.panes.read(model, list(groups.values()), [span]), strict=True):
+        for values, tally in zip(groups, view.panes.read(model, list(groups.values()), [span]), strict=True):
             reference = None
             if watch.period:
                 reference = Counts(references[values].labelled if values in references else State(None))
@@ -178,22 +177,22 @@ class Alerts:
             slices[values] = _Slice(Counts(tally.labelled()), tally.coverage(), reference, last)
         return slices
 
-    def _mismatch(self, rule: AlertRule) -> str | None:
+    def _mismatch(self, view: View, rule: AlertRule) -> str | None:
         """A name in the rule that the rows do not have: it is misspelt, or they have yet to come."""
         for name in (rule.model, rule.reference_model):
-            if name is not None and name not in self._store.catalog.models:
+            if name is not None and name not in view.catalog.models:
                 return f"There is no model named {name!r}."
         try:
-            self._store.catalog.models[rule.model].check_names((*(rule.where or ()), *(rule.by or ())))
+            view.catalog.models[rule.model].check_names((*(rule.where or ()), *(rule.by or ())))
         except ValueError as error:
             return f"The {error}."
         return None
 
-    def _stall(self, rule: AlertRule, now: float) -> str | None:
-        model = self._store.catalog.models.get(rule.model)
+    def _stall(self, view: View, rule: AlertRule, now: float) -> str | None:
+        model = view.catalog.models.get(rule.model)
         if model is None or rule.stalled_after is None:
             return None
-        labelling = self._store.catalog.ledger.labelling[model.number]
+        labelling = view.catalog.labelling(model)
         if (
             not labelling.waiting
             or labelling.quiet_since is None

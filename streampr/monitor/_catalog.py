@@ -1,4 +1,4 @@
-"""``Catalog``: what a monitor keeps in memory. Its models, their slices and panes, and the ledger.
+"""``Catalog``: what a monitor keeps in memory. Its models, their slices and panes, and the totals.
 
 It mirrors the file. After a transaction is undone, or when another process has written, it is read afresh.
 """
@@ -6,17 +6,20 @@ It mirrors the file. After a transaction is undone, or when another process has 
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 from sortedcontainers import SortedDict, SortedSet
 
-from ._cells import ALL_SLOTS, FIRST_PANE, MAX_MODELS, OVERFLOW_SLOT
+from .._errors import InputValueError
+from .._input import BinaryLabels
+from ._backend import ALL_SLOTS, FIRST_PANE, MAX_MODELS, OVERFLOW_SLOT, Damage, Session
 from ._columns import Combination, Slices, Where
-from ._database import Damage, Database, seal, unseal
 from ._settings import Settings
-from ._tally import Layout
+from ._sums import Binning
 
 #: Every slice's value for the rows whose combination of slices came after ``max_slices`` others.
 OVERFLOW = "__overflow__"
@@ -52,7 +55,7 @@ class Labelling:
 
 
 @dataclass
-class Ledger:
+class Accounts:
     """The figures that most calls change. They are written with every commit."""
 
     counters: Counter[str] = field(default_factory=Counter)
@@ -89,7 +92,7 @@ class Model:
         for name in names:
             if self.panes and name not in known and _OVERFLOWED not in self.slots:
                 has = ", ".join(map(repr, sorted(known)[:20])) or "none"
-                raise ValueError(f"model {self.name!r} has no slice named {name!r}: it has {has}")
+                raise InputValueError(f"model {self.name!r} has no slice named {name!r}: it has {has}")
 
     def groups(self, where: Where, by: tuple[str, ...] = ()) -> dict[tuple[str, ...], list[int]]:
         """The slots that match, under their values of ``by``. The whole model is also in ``ALL_SLOTS``."""
@@ -110,71 +113,93 @@ def _value(combination: Combination, name: str) -> str:
 
 
 class Catalog:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-        stored = database.note("monitor", "settings")
-        ledger = database.note("monitor", "ledger")
-        if stored is None or ledger is None:
+    def __init__(self, session: Session) -> None:
+        self.session, self._negative = session, None
+        stored = session.note("monitor", "settings")
+        totals = session.note("monitor", "ledger")
+        if stored is None or totals is None:
             raise Damage("its settings are missing")
         self.settings = Settings(**{**stored, "pinned_thresholds": tuple(stored["pinned_thresholds"])})
-        self.ledger = Ledger(**ledger)
-        self.ledger.counters = Counter(ledger["counters"])
-        self.ledger.labelling = [Labelling(*each) for each in ledger["labelling"]]
-        self._layouts = {
-            int(number): Layout(max_bins, tuple(pins))
-            for number, (max_bins, pins) in database.notes("layout").items()
+        self.totals = Accounts(**totals)
+        self.totals.counters = Counter(totals["counters"])
+        self.totals.labelling = [Labelling(*each) for each in totals["labelling"]]
+        self._binnings = {
+            int(number): Binning(max_bins, tuple(pins))
+            for number, (max_bins, pins) in session.notes("layout").items()
         }
-        numbered = {number: Model(name, number) for name, number in database.notes("model").items()}
+        numbered = {number: Model(name, number) for name, number in session.notes("model").items()}
         try:
-            for key, pairs in database.notes("slot").items():
+            for key, pairs in session.notes("slot").items():
                 number, slot = map(int, key.split())
                 numbered[number].slots[tuple((name, value) for name, value in pairs)] = slot
-            for number, pane, data in database.execute("SELECT * FROM panes"):
-                unseal(data, number, pane)
-                if pane >= self.ledger.horizon:
+            for number, pane in session.panes():
+                if pane >= self.totals.horizon:
                     numbered[number].panes.add(pane)
         except KeyError:
             raise Damage("a slice or a pane belongs to no model") from None
-        if len(numbered) != len(self.ledger.labelling):
+        if len(numbered) != len(self.totals.labelling):
             raise Damage("a model is missing")
         self.models: SortedDict = SortedDict({model.name: model for model in numbered.values()})
 
     @staticmethod
-    def create(database: Database, settings: Settings) -> None:
-        database.put_note("monitor", "settings", settings._asdict())
-        database.put_note("monitor", "ledger", vars(Ledger()))
+    def create(session: Session, settings: Settings) -> None:
+        session.put_note("monitor", "settings", settings._asdict())
+        session.put_note("monitor", "ledger", vars(Accounts()))
 
     def save(self) -> None:
-        labelling = [list(vars(each).values()) for each in self.ledger.labelling]
-        self._database.put_note("monitor", "ledger", {**vars(self.ledger), "labelling": labelling})
+        labelling = [[each.waiting, each.last_label, each.quiet_since] for each in self.totals.labelling]
+        self.session.put_note("monitor", "ledger", {**vars(self.totals), "labelling": labelling})
 
     def change_settings(self, settings: Settings) -> None:
-        """The journal must be empty, since its entries have the layout of the settings."""
-        ledger, old = self.ledger, self.settings.retention
+        """The journal must be empty, since its entries have the binning of the settings."""
+        totals, old = self.totals, self.settings.retention
         if old is not None and (settings.retention is None or settings.retention > old):
-            ledger.fences.append([ledger.arrival, ledger.horizon])
-            ledger.horizon = ledger.deleted_before = FIRST_PANE
-        self.settings = settings
-        self._database.put_note("monitor", "settings", settings._asdict())
-
-    # Layouts
+            totals.fences.append([totals.arrival, totals.horizon])
+            totals.horizon = totals.deleted_before = FIRST_PANE
+        self.settings, self._negative = settings, None
+        self.session.put_note("monitor", "settings", settings._asdict())
 
     @property
-    def layout(self) -> Layout:
-        return Layout(self.settings.max_bins, self.settings.pinned_thresholds)
+    def horizon(self) -> int:
+        return self.totals.horizon
 
-    def layout_at(self, number: int) -> Layout:
-        if number not in self._layouts:
+    def labelling(self, model: Model) -> Labelling:
+        return self.totals.labelling[model.number]
+
+    def counters(self) -> dict[str, int]:
+        waiting = sum(labelling.waiting for labelling in self.totals.labelling)
+        return {**{name: self.totals.counters[name] for name in COUNTERS}, "waiting_predictions": waiting}
+
+    @contextmanager
+    def binary_labels(self) -> Iterator[BinaryLabels]:
+        """The negative that goes with a ``pos_label`` is stored, so that no later run takes another."""
+        pos_label, stored = self.settings.pos_label, self.session.note("negative", "default")
+        if stored and stored[0] == pos_label and stored[1] != self.settings.ignore_index:
+            self._negative = stored[1]
+        labels = BinaryLabels(pos_label, self._negative)
+        yield labels
+        if labels.negative != self._negative and pos_label is not None:
+            self.session.put_note("negative", "default", [pos_label, labels.negative])
+        self._negative = labels.negative
+
+    # Binnings
+
+    @property
+    def binning(self) -> Binning:
+        return Binning(self.settings.max_bins, self.settings.pinned_thresholds)
+
+    def binning_at(self, number: int) -> Binning:
+        if number not in self._binnings:
             raise Damage("a pane's thresholds are missing")
-        return self._layouts[number]
+        return self._binnings[number]
 
-    def layout_number(self, layout: Layout) -> int:
+    def binning_number(self, binning: Binning) -> int:
         number = next(
-            (number for number, each in self._layouts.items() if each == layout), len(self._layouts)
+            (number for number, each in self._binnings.items() if each == binning), len(self._binnings)
         )
-        if number not in self._layouts:
-            self._layouts[number] = layout
-            self._database.put_note("layout", str(number), layout)
+        if number not in self._binnings:
+            self._binnings[number] = binning
+            self.session.put_note("layout", str(number), binning)
         return number
 
     # Models and slices
@@ -186,10 +211,10 @@ class Catalog:
     def enrol(self, name: str) -> Model:
         if name not in self.models:
             if len(self.models) == MAX_MODELS:
-                raise ValueError(f"model {name!r} would be one too many: a monitor holds {MAX_MODELS:,}")
-            self._database.put_note("model", name, len(self.models))
+                raise InputValueError(f"model {name!r} would be one too many: a monitor holds {MAX_MODELS:,}")
+            self.session.put_note("model", name, len(self.models))
             self.models[name] = Model(name, len(self.models))
-            self.ledger.labelling.append(Labelling())
+            self.totals.labelling.append(Labelling())
         return self.models[name]
 
     def assign_slots(self, model: Model, slices: Slices, rows: NDArray[np.intp]) -> NDArray[np.int64]:
@@ -207,14 +232,14 @@ class Catalog:
                     combination = _OVERFLOWED
                 if combination not in model.slots:
                     model.slots[combination] = slot = OVERFLOW_SLOT if full else next(free)
-                    self._database.put_note("slot", f"{model.number} {slot}", combination)
+                    self.session.put_note("slot", f"{model.number} {slot}", combination)
                 slots[place] = model.slots[combination]
         slots = slots[places]
-        self.ledger.counters["overflow_rows"] += int(np.count_nonzero(slots == OVERFLOW_SLOT))
+        self.totals.counters["overflow_rows"] += int(np.count_nonzero(slots == OVERFLOW_SLOT))
         return slots
 
     def release_slot(self, model: Model, combination: Combination) -> None:
-        self._database.drop_note("slot", f"{model.number} {model.slots.pop(combination)}")
+        self.session.drop_note("slot", f"{model.number} {model.slots.pop(combination)}")
 
     # Panes and retention
 
@@ -222,12 +247,11 @@ class Catalog:
         changes = panes[np.diff(panes, prepend=FIRST_PANE) != 0]
         new = [pane for pane in set(changes.tolist()) if pane not in model.panes]
         model.panes.update(new)
-        rows = [(model.number, pane, seal(b"", model.number, pane)) for pane in new]
-        self._database.executemany("INSERT OR IGNORE INTO panes VALUES (?, ?, ?)", rows)
+        self.session.add_panes(model.number, new)
 
     def due_horizon(self, now: float) -> int:
         """Retention counts back from the newest pane with rows that the clock has reached."""
-        horizon, settings = self.ledger.horizon, self.settings
+        horizon, settings = self.totals.horizon, self.settings
         if settings.retention is not None:
             for model in self.models.values():
                 for newest in model.panes.irange(maximum=now // settings.pane, reverse=True):
@@ -236,11 +260,11 @@ class Catalog:
         return horizon
 
     def move_horizon(self, horizon: int) -> None:
-        self.ledger.horizon = horizon
+        self.totals.horizon = horizon
         for model in self.models.values():
             del model.panes[: model.panes.bisect_left(horizon)]
 
     def cut_blocks(self) -> set[int]:
         """The blocks from which retention has taken some panes, so that their roll-ups no longer hold."""
-        horizons = [self.ledger.horizon, *(horizon for _, horizon in self.ledger.fences)]
+        horizons = [self.totals.horizon, *(horizon for _, horizon in self.totals.fences)]
         return {horizon // self.settings.block for horizon in horizons if horizon % self.settings.block}

@@ -13,6 +13,7 @@ from uuid import UUID
 import numpy as np
 from numpy.typing import NDArray
 
+from .._errors import InputTypeError, InputValueError
 from .._input import Source, find_nulls
 
 MAX_NAME_LENGTH = 256
@@ -29,7 +30,7 @@ Combination = tuple[tuple[str, str], ...]
 Where = dict[str, tuple[str, ...]]
 
 
-class Ids(NamedTuple):
+class RowIds(NamedTuple):
     """Each row's id is in the one array or the other."""
 
     is_text: NDArray[np.bool_]
@@ -37,7 +38,7 @@ class Ids(NamedTuple):
     texts: IdArray
 
     @classmethod
-    def of(cls, ids: IdArray) -> Ids:
+    def of(cls, ids: IdArray) -> RowIds:
         return cls(np.full(len(ids), ids.dtype == object), ids, ids)
 
 
@@ -53,10 +54,15 @@ def column(value: Any, name: str, rows: int | None = None) -> list[Any] | NDArra
     values: list[Any] | NDArray[Any]
     if isinstance(value, list | tuple | range):
         values = list(value)
+    elif hasattr(intervals := getattr(getattr(value, "dtype", None), "categories", None), "closed"):
+        # A column from pandas.cut. As an array, its whole numbers would turn into floats beside a null.
+        values = np.array([*map(str, intervals), None], object)[
+            np.asarray(getattr(value, "cat", value).codes)
+        ]
     else:
         source = Source(value, name)
         if sum(length != 1 for length in source.shape) > 1:
-            raise ValueError(f"{name} has shape {source.shape}: it needs one value for each row")
+            raise InputValueError(f"{name} has shape {source.shape}: it needs one value for each row")
         values = source.read(0, source.size)
         if source.masked and (masked := source.masked(0, source.size)).any():
             values = values.astype(object)
@@ -64,7 +70,9 @@ def column(value: Any, name: str, rows: int | None = None) -> list[Any] | NDArra
         if not source.shape:
             return values
     if rows is not None and len(values) != rows:
-        raise ValueError(f"{name} has {len(values):,} values for {rows:,} rows: it needs one for each row")
+        raise InputValueError(
+            f"{name} has {len(values):,} values for {rows:,} rows: it needs one for each row"
+        )
     return values
 
 
@@ -89,23 +97,23 @@ def as_text(value: Any, name: str, place: str = "") -> str:
     elif isinstance(value, numbers.Real | Decimal):
         number: Any = value
         if not abs(number) < 1e200:
-            raise ValueError(f"{name} is too large a number{place}")
+            raise InputValueError(f"{name} is too large a number{place}")
         text = str(int(number) if number == int(number) else number)
-    elif isinstance(value, UUID | date):
+    elif isinstance(value, UUID | date) or type(value).__name__ == "Interval":
         text = str(value).removesuffix(" 00:00:00")
     else:
-        raise TypeError(f"{name} is {value!r:.80}{place}: it must be text or a number")
+        raise InputTypeError(f"{name} is {value!r:.80}{place}: it must be text or a number")
     if len(text) > MAX_NAME_LENGTH:
-        raise ValueError(f"{name} is {text[:40]!r}...{place}: the limit is {MAX_NAME_LENGTH} characters")
+        raise InputValueError(f"{name} is {text[:40]!r}...{place}: the limit is {MAX_NAME_LENGTH} characters")
     if _UNSTORABLE.search(text):
-        raise ValueError(f"{name} is {text!r:.80}{place}: it holds a NUL or is not valid Unicode")
+        raise InputValueError(f"{name} is {text!r:.80}{place}: it holds a NUL or is not valid Unicode")
     return text
 
 
 def as_name(value: Any, name: str, place: str = "") -> str:
     text = as_text(value, name, place)
     if not text:
-        raise ValueError(f"{name} is {value!r}{place}: it must not be empty or null")
+        raise InputValueError(f"{name} is {value!r}{place}: it must not be empty or null")
     return text
 
 
@@ -117,16 +125,16 @@ def _number_if_plain(text: str) -> int | str:
 def _one_id(value: Any, row: int) -> int | str:
     place = f" at row {row}"
     if isinstance(value, bool | np.bool_):
-        raise TypeError(
+        raise InputTypeError(
             f"ids is {value!r}{place}: an id is a whole number or text; are the arguments swapped?"
         )
     if isinstance(value, float | np.floating) and value == value:
         if not float(value).is_integer():
-            raise ValueError(
+            raise InputValueError(
                 f"ids is {value}{place}: an id is a whole number or text; are the arguments swapped?"
             )
         if abs(value) >= 2 ** (np.finfo(type(value)).nmant + 1):
-            raise ValueError(
+            raise InputValueError(
                 f"ids is the float {value}{place}, which may have been rounded: pass integers or text"
             )
     return _number_if_plain(as_name(value, "ids", place))
@@ -140,33 +148,33 @@ def _plain_numbers(values: NDArray[Any]) -> bool:
     return in_range and (values.dtype.kind != "f" or bool((values == np.floor(values)).all()))
 
 
-def read_ids(value: Any) -> Ids:
+def read_ids(value: Any) -> RowIds:
     values = column(value, "ids")
     if isinstance(values, np.ndarray) and _plain_numbers(values):
-        return Ids.of(values.astype(np.int64))
+        return RowIds.of(values.astype(np.int64))
     # Floats keep their width, which tells whether they can have been rounded.
     ids = list(values) if isinstance(values, np.ndarray) and values.dtype.kind == "f" else _listed(values)
     types = set(map(type, ids))
     if types == {int} and min(ids) > -_ID_LIMIT and max(ids) < _ID_LIMIT:
-        return Ids.of(np.array(ids, np.int64))
+        return RowIds.of(np.array(ids, np.int64))
     sound = types == {str} and all(ids) and max(map(len, ids)) <= MAX_NAME_LENGTH
     if sound and "\0" not in (text := "".join(ids)) and (text.isascii() or not _UNSTORABLE.search(text)):
         if not _SOME_NUMBER.search("\0".join(["", *ids, ""])):
-            return Ids.of(np.array(ids, object))
+            return RowIds.of(np.array(ids, object))
         ids = list(map(_number_if_plain, ids))
     else:
         ids = [_one_id(each, row) for row, each in enumerate(ids)]
     is_text, mixed = np.array([isinstance(each, str) for each in ids], bool), np.array(ids, object)
-    return Ids(is_text, np.where(is_text, 0, mixed).astype(np.int64), mixed)
+    return RowIds(is_text, np.where(is_text, 0, mixed).astype(np.int64), mixed)
 
 
 def slice_names(names: Any, argument: str) -> tuple[str, ...]:
     names = names if isinstance(names, list | tuple) else [names]
     if len(names) > MAX_SLICE_NAMES:
-        raise ValueError(f"{argument} has {len(names):,} slice names: the limit is {MAX_SLICE_NAMES}")
+        raise InputValueError(f"{argument} has {len(names):,} slice names: the limit is {MAX_SLICE_NAMES}")
     checked = tuple(as_name(name, f"a name in {argument}") for name in names)
     if len(set(checked)) < len(checked):
-        raise ValueError(f"{argument} has a slice name twice: {checked!r}")
+        raise InputValueError(f"{argument} has a slice name twice: {checked!r}")
     return checked
 
 
@@ -180,7 +188,9 @@ def _places(values: list[Any]) -> dict[Any, int]:
 
 def read_slices(slices: Any, rows: int) -> Slices:
     if slices is not None and not isinstance(slices, Mapping):
-        raise TypeError(f"slices is a {type(slices).__name__}: pass a dict such as {{'country': countries}}")
+        raise InputTypeError(
+            f"slices is a {type(slices).__name__}: pass a dict such as {{'country': countries}}"
+        )
     found = Slices([()], np.zeros(rows, np.intp))
     given = dict(zip(slice_names(list(slices or ()), "slices"), (slices or {}).values(), strict=True))
     for name in sorted(given):
@@ -214,7 +224,7 @@ def read_slices(slices: Any, rows: int) -> Slices:
 
 def read_where(where: Any) -> Where:
     if where is not None and not isinstance(where, Mapping):
-        raise TypeError(f"where is {where!r:.80}: pass a dict such as {{'country': 'DE'}}")
+        raise InputTypeError(f"where is {where!r:.80}: pass a dict such as {{'country': 'DE'}}")
     checked = {}
     for name, values in zip(slice_names(list(where or ()), "where"), (where or {}).values(), strict=True):
         argument = f"where[{name!r}]"

@@ -1,8 +1,7 @@
-"""``Monitor``: the public face. It checks arguments, and leaves the work to the store."""
+"""``Monitor``: the public face. It checks arguments, and leaves the work to the storage."""
 
 from __future__ import annotations
 
-import base64
 import os
 import time as clock
 import weakref
@@ -10,23 +9,20 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from .._histogram import Floats
-from .._input import BinaryLabels, Label, NanPolicy
+from .._input import Label, NanPolicy
 from ._alerts import Alerts, checked_rules, fit_to_rules
+from ._backend import Sqlite, StoreError
 from ._columns import as_name, read_ids, read_slices
-from ._database import Database, StoreError
 from ._queries import Filter, Queries
-from ._reports import Report
 from ._rows import read_labelled, read_labels, read_scores
 from ._rules import AlertRule
 from ._settings import STORED, Settings, checked_settings
-from ._store import Store
+from ._storage import Storage
 from ._times import TimestampError, event_times
+from ._view import View
 
 if TYPE_CHECKING:
     from typing_extensions import Self
-
-_MAX_PAYLOAD = 1 << 16
 
 
 class Monitor(Queries):
@@ -77,22 +73,20 @@ class Monitor(Queries):
         if path is None or not os.path.exists(path):
             # Checked first, so that a mistake leaves no file behind.
             given = choose({})._asdict()
-        database = Database(path, read_only)
+        backend = Sqlite(path, read_only)
         try:
-            self._store = Store(database, choose)
-            self._alerts = Alerts(self._store, rules)
+            self._storage = Storage(backend, choose)
+            self._alerts = Alerts(self._storage, rules)
         except BaseException:
-            database.close()
+            backend.close()
             raise
         # A monitor that is dropped lets go of its lock at once.
-        weakref.finalize(self, database.close).atexit = False
-        self._store.before_expiry = self._alerts.keep_references
-        self._labels = BinaryLabels(self._settings.pos_label)
+        weakref.finalize(self, backend.close).atexit = False
+        self._storage.before_expiry = self._alerts.keep_references
 
     def close(self) -> None:
         """Let go of the file. Nothing is lost without it."""
-        with self._store.lock:
-            self._store.database.close()
+        self._storage.backend.close()
 
     def __enter__(self) -> Self:
         return self
@@ -101,20 +95,24 @@ class Monitor(Queries):
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Monitor of {self._store.database.name!r}>"
+        return f"<Monitor of {self._storage.backend.name!r}>"
 
     def __reduce__(self) -> Any:
         raise TypeError("a Monitor cannot be copied or pickled: use backup(), or pass a window() instead")
 
     # Writing
 
-    def _event_times(self, time: Any, rows: int, now: float) -> Floats:
+    @contextmanager
+    def _taking(self, now: float) -> Iterator[View]:
+        self._storage.catch_up(now)
         try:
-            return event_times(time, rows, now)
+            with self._storage.writing() as view:
+                yield view
+                self._storage.apply_retention(view, now)
         except TimestampError as error:
-            with suppress(StoreError), self._store.writing():
-                self._store.catalog.ledger.counters["refused_timestamps"] += error.rows
-            raise ValueError(*error.args) from None
+            with suppress(StoreError), self._storage.writing() as view:
+                view.catalog.totals.counters["refused_timestamps"] += error.rows
+            raise
 
     def log_predictions(
         self, ids: Any, y_score: Any, *, time: Any = None, model: str = "default", slices: Filter = None
@@ -126,22 +124,17 @@ class Monitor(Queries):
         """
         now, model, ids = self._clock(), as_name(model, "model"), read_ids(ids)
         rows = len(ids.is_text)
-        checked = read_scores(y_score, rows, self._settings.accumulator)
-        sliced, times = read_slices(slices, rows), self._event_times(time, rows, now)
-        with self._writing(now):
-            return self._store.add_predictions(model, ids, checked, times, sliced, now) if rows else 0
+        checked, sliced = read_scores(y_score, rows, self._settings.accumulator), read_slices(slices, rows)
+        with self._taking(now) as view:
+            times = event_times(time, rows, now)
+            return view.add_predictions(model, ids, checked, times, sliced, now) if rows else 0
 
     def log_labels(self, ids: Any, y_true: Any) -> int:
         """Add labels for every model, before or after the predictions. Returns the number new or changed."""
         now, ids = self._clock(), read_ids(ids)
-        rows = len(ids.is_text)
-        with self._store.lock:
-            labels = self._labels.copy()
-            checked = read_labels(y_true, rows, self._settings.accumulator, labels)
-            with self._writing(now):
-                added = self._store.add_labels(ids, checked, now)
-            self._labels = labels
-        return added
+        with self._taking(now) as view, view.catalog.binary_labels() as labels:
+            checked = read_labels(y_true, len(ids.is_text), self._settings.accumulator, labels)
+            return view.add_labels(ids, checked, now)
 
     def update(
         self,
@@ -157,67 +150,45 @@ class Monitor(Queries):
         """Add rows that come labelled. Returns their number, or 0 if the model has had this ``batch_id``."""
         now, model = self._clock(), as_name(model, "model")
         batch = None if batch_id is None else as_name(batch_id, "batch_id")
-        with self._store.lock:
-            labels = self._labels.copy()
+        with self._taking(now) as view, view.catalog.binary_labels() as labels:
             checked = read_labelled(y_true, y_score, sample_weight, self._settings.accumulator, labels)
             rows = len(checked.codes)
-            sliced, times = read_slices(slices, rows), self._event_times(time, rows, now)
-            with self._writing(now):
-                added = self._store.add_labelled(model, checked, times, sliced, batch, now) if rows else 0
-            self._labels = labels
-        return added
+            sliced, times = read_slices(slices, rows), event_times(time, rows, now)
+            return view.add_labelled(model, checked, times, sliced, batch, now) if rows else 0
 
     # The file
 
     def upkeep(self) -> None:
         """Do now what other calls would do when it fell due: timeouts, retention and tidying."""
-        with self._writing(self._clock()):
-            self._store.panes.spread()
-            self._store.panes.delete_expired()
+        with self._taking(self._clock()) as view:
+            view.panes.spread()
+            view.panes.delete_expired()
 
     def verify(self) -> None:
         """Read the whole file, and raise ``StoreDamagedError`` if its structure or a checksum is wrong."""
-        with self._store.reading():
-            self._store.verify()
+        with self._storage.snapshot(None) as view:
+            view.join.verify()
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Write a consistent copy to a new file."""
-        with self._store.lock:
-            self._store.database.backup(path)
+        target = os.path.abspath(os.fsdecode(path))
+        if os.path.lexists(target):
+            raise FileExistsError(f"{os.fsdecode(path)} exists already: a backup replaces no file")
+        temporary = f"{target}.{os.urandom(4).hex()}.tmp"
+        try:
+            self._storage.backend.copy_to(temporary)
+            os.replace(temporary, target)
+        finally:
+            with suppress(OSError):
+                os.unlink(temporary)
 
-    # For sources, which commit their progress together with their rows
 
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        """One commit for all calls inside. A call that refuses its input undoes only itself."""
-        with self._writing(self._clock()):
-            labels = self._labels
-            try:
-                yield
-            except BaseException:
-                self._labels = labels
-                raise
+def internals(monitor: Monitor) -> tuple[Storage, Callable[[], float]]:
+    """For ``Feed``."""
+    return monitor._storage, lambda: monitor._clock()
 
-    def _set_position(self, name: str, value: int) -> None:
-        with self._store.writing():
-            self._store.database.put_note("position", name, value)
 
-    def _positions(self, prefix: str = "") -> dict[str, int]:
-        with self._store.reading():
-            return {
-                name: at
-                for name, at in self._store.database.notes("position").items()
-                if name.startswith(prefix)
-            }
-
-    def _set_aside(self, source: str, position: str, reason: str, payload: bytes) -> None:
-        message = {"time": self._clock(), "source": source, "position": position, "reason": reason}
-        with self._store.writing():
-            text = base64.b64encode(payload[:_MAX_PAYLOAD]).decode()
-            self._store.database.append_log("set aside", {**message, "payload": text})
-            self._store.catalog.ledger.counters["set_aside_messages"] += 1
-
-    def _messages_set_aside(self, limit: int = 100) -> list[Report]:
-        with self._store.reading():
-            messages = self._store.database.read_log("set aside", 0, limit, newest_first=True)
-        return [{**message, "payload": base64.b64decode(message["payload"])} for message in messages]
+def set_clock(monitor: Monitor, clock: Callable[[], float]) -> Callable[[], float]:
+    """Returns the clock that it had."""
+    before, monitor._clock = monitor._clock, clock
+    return before

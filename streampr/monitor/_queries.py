@@ -11,15 +11,15 @@ from .._accumulators import PRAccumulator, from_states
 from .._input import real_number, whole_number
 from . import _reports as reports
 from ._alerts import Alerts
-from ._catalog import COUNTERS, Model
+from ._catalog import Model
 from ._columns import Where, as_name, read_where, slice_names
 from ._ranges import Range, divide, resolve, whole_panes
 from ._references import Period, Reference, period_span, read_reference
 from ._reports import Report
 from ._rules import AlertRule, read_period
 from ._settings import Settings
-from ._store import Store
-from ._tally import Tally
+from ._storage import Storage, View
+from ._sums import PaneSum
 from ._times import instant, spell_time
 
 Filter = Mapping[str, Any] | None
@@ -32,14 +32,14 @@ def _threshold(value: Any) -> float | None:
 
 
 class Queries:
-    _store: Store
+    _storage: Storage
     _alerts: Alerts
     _rules: tuple[AlertRule, ...]
     _clock: Callable[[], float]
 
     @property
     def _settings(self) -> Settings:
-        return self._store.catalog.settings
+        return self._storage.settings
 
     @property
     def options(self) -> dict[str, Any]:
@@ -51,24 +51,17 @@ class Queries:
         return self._rules
 
     @contextmanager
-    def _writing(self, now: float) -> Iterator[None]:
-        with self._store.lock:
-            self._store.catch_up(now)
-            with self._store.writing():
-                yield
-
-    @contextmanager
     def _query(
         self, start: Any, end: Any, last: Any, model: str, where: Filter, by: tuple[str, ...] = ()
-    ) -> Iterator[tuple[Model, Where, Range | None, float]]:
+    ) -> Iterator[tuple[View, Model, Where, Range | None, float]]:
         now, name, chosen = self._clock(), as_name(model, "model"), read_where(where)
-        with self._store.up_to_date(now):
-            found = self._store.catalog.find(name)
+        with self._storage.snapshot(now) as view:
+            found = view.catalog.find(name)
             found.check_names((*chosen, *by))
-            yield found, chosen, resolve(start, end, last, self._settings.pane, now, found.panes), now
+            yield view, found, chosen, resolve(start, end, last, self._settings.pane, now, found.panes), now
 
-    def _tally(self, model: Model, where: Where, span: Range | None, with_scores: bool = False) -> Tally:
-        return next(self._store.panes.read(model, [model.groups(where)[()]], [span or (0, 0)], with_scores))
+    def _tally(self, view: View, model: Model, where: Where, span: Range | None) -> PaneSum:
+        return next(view.panes.read(model, [model.groups(where)[()]], [span or (0, 0)]))
 
     def window(
         self,
@@ -84,9 +77,9 @@ class Queries:
         ``last`` is whole panes that end with the current one, or at ``end``. ``where`` gives slice names
         a value or a list of values.
         """
-        with self._query(start, end, last, model, where) as (found, chosen, span, _):
+        with self._query(start, end, last, model, where) as (view, found, chosen, span, _):
             return from_states(
-                PRAccumulator, [self._tally(found, chosen, span).labelled()], self._settings.accumulator
+                PRAccumulator, [self._tally(view, found, chosen, span).labelled()], self._settings.accumulator
             )
 
     def report(
@@ -104,9 +97,9 @@ class Queries:
         With ``threshold``, also the confusion matrix, precision and recall there.
         """
         threshold = _threshold(threshold)
-        with self._query(start, end, last, model, where) as (found, chosen, span, now):
+        with self._query(start, end, last, model, where) as (view, found, chosen, span, now):
             return reports.performance(
-                self._tally(found, chosen, span), span, self._settings.pane, now, threshold
+                self._tally(view, found, chosen, span), span, self._settings.pane, now, threshold
             )
 
     def history(
@@ -123,10 +116,10 @@ class Queries:
         """A ``report()`` for each step of length ``every`` (by default a pane), oldest first."""
         threshold, pane = _threshold(threshold), self._settings.pane
         width = 1 if every is None else whole_panes(every, "every", pane)
-        with self._query(start, end, last, model, where) as (found, chosen, span, now):
+        with self._query(start, end, last, model, where) as (view, found, chosen, span, now):
             has_start, has_end = start is not None or last is not None, end is not None or last is not None
             steps = divide(span or (0, 0), width, has_start, has_end, found.panes)
-            tallies = self._store.panes.read(found, [found.groups(chosen)[()]], steps)
+            tallies = view.panes.read(found, [found.groups(chosen)[()]], steps)
             return [
                 reports.performance(tally, step, pane, now, threshold)
                 for step, tally in zip(steps, tallies, strict=True)
@@ -145,9 +138,9 @@ class Queries:
     ) -> list[Report]:
         """A ``report()`` for each value of the slice names ``by`` that has rows, lowest AP first."""
         threshold, pane, names = _threshold(threshold), self._settings.pane, slice_names(by, "by")
-        with self._query(start, end, last, model, where, names) as (found, chosen, span, now):
+        with self._query(start, end, last, model, where, names) as (view, found, chosen, span, now):
             groups = found.groups(chosen, names)
-            tallies = self._store.panes.read(found, list(groups.values()), [span or (0, 0)])
+            tallies = view.panes.read(found, list(groups.values()), [span or (0, 0)])
             rows = [
                 {
                     "slice": dict(zip(names, values, strict=True)),
@@ -160,17 +153,17 @@ class Queries:
             rows, key=lambda row: math.inf if row["average_precision"] is None else row["average_precision"]
         )
 
-    def _reference(self, reference: Any, model: str, where: Where) -> Reference:
+    def _reference(self, view: View, reference: Any, model: str, where: Where) -> Reference:
         if isinstance(reference, PRAccumulator):
             return Reference(state := reference._state(), state)
         span = period_span(read_period(reference), self._settings.pane)
-        period, cache = Period(as_name(model, "reference_model"), span, where), self._store.cache
+        period, cache = Period(as_name(model, "reference_model"), span, where), view.cache
         # A chart asks for the same reference at every step.
         if cache.get("period") != period:
-            cache.update(reference=read_reference(self._store, period), period=period)
+            cache.update(reference=read_reference(view, period), period=period)
         slices = cache["reference"]
         if slices is None:
-            kept = spell_time(self._store.catalog.ledger.horizon * self._settings.pane)
+            kept = spell_time(view.catalog.horizon * self._settings.pane)
             raise ValueError(
                 f"the reference begins before {kept}, and retention has dropped what lay there: "
                 "pass a later period, or a PRAccumulator saved from window()"
@@ -189,12 +182,12 @@ class Queries:
         where: Filter = None,
     ) -> Report:
         """How far the window's scores, labelled or not, lie from those of a period or of an accumulator."""
-        with self._query(start, end, last, model, where) as (found, chosen, span, _):
+        with self._query(start, end, last, model, where) as (view, found, chosen, span, _):
             scored = self._reference(
-                reference, model if reference_model is None else reference_model, chosen
+                view, reference, model if reference_model is None else reference_model, chosen
             ).scored
             return reports.score_drift(
-                self._tally(found, chosen, span, True), span, self._settings.pane, scored
+                self._tally(view, found, chosen, span), span, self._settings.pane, scored
             )
 
     def estimate(
@@ -212,36 +205,34 @@ class Queries:
 
         It uses none of the window's labels, and so is blind to concept drift.
         """
-        with self._query(start, end, last, model, where) as (found, chosen, span, _):
+        with self._query(start, end, last, model, where) as (view, found, chosen, span, _):
             known = self._reference(
-                reference, model if reference_model is None else reference_model, chosen
+                view, reference, model if reference_model is None else reference_model, chosen
             ).labelled
             return reports.label_free_estimate(
-                self._tally(found, chosen, span, True), span, self._settings.pane, known
+                self._tally(view, found, chosen, span), span, self._settings.pane, known
             )
 
     def models(self) -> list[Report]:
         """Each model's name, range of time, slice values and waiting predictions."""
-        with self._store.up_to_date(self._clock()):
-            catalog = self._store.catalog
+        with self._storage.snapshot(self._clock()) as view:
+            catalog = view.catalog
             return [
                 {
                     "model": model.name,
                     **reports.times(resolve(None, None, None, 1, 0, model.panes), self._settings.pane),
                     "slices": model.slice_values(),
                     "n_slices": len(model.slots),
-                    "n_waiting": catalog.ledger.labelling[model.number].waiting,
-                    "last_label_time": catalog.ledger.labelling[model.number].last_label,
+                    "n_waiting": catalog.labelling(model).waiting,
+                    "last_label_time": catalog.labelling(model).last_label,
                 }
                 for model in catalog.models.values()
             ]
 
     def counters(self) -> dict[str, int]:
         """Totals since the file was made; ``waiting_predictions`` and ``orphan_labels`` are as of now."""
-        with self._store.up_to_date(self._clock()):
-            ledger = self._store.catalog.ledger
-            waiting = sum(labelling.waiting for labelling in ledger.labelling)
-            return {**{name: ledger.counters[name] for name in COUNTERS}, "waiting_predictions": waiting}
+        with self._storage.snapshot(self._clock()) as view:
+            return view.catalog.counters()
 
     # Alerts
 
@@ -249,16 +240,17 @@ class Queries:
         """Judge every rule on its latest whole window before ``at`` (by default now). Returns the changes."""
         now = self._clock()
         moment = now if at is None else instant(at, "at")
-        with self._writing(now):
-            return self._alerts.check(moment, now)
+        self._storage.catch_up(now)
+        with self._storage.writing(exclusive=True) as view:
+            return self._alerts.check(view, moment, now)
 
     def alerts(self) -> list[Report]:
         """The status of each rule and slice, as of the last ``check_alerts``."""
-        with self._store.reading():
-            return self._alerts.statuses()
+        with self._storage.snapshot(None) as view:
+            return self._alerts.statuses(view)
 
     def alert_events(self, *, after: int = 0, limit: int = 1000) -> list[Report]:
         """The changes of state whose ``id`` is above ``after``, oldest first. The last 10,000 are kept."""
         after, limit = whole_number(after, "after", 0, 2**62), whole_number(limit, "limit", 1, 2**62)
-        with self._store.reading():
-            return self._store.database.read_log("alert", after, limit)
+        with self._storage.snapshot(None) as view:
+            return view.session.read_log("alert", after, limit)

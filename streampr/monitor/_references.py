@@ -12,8 +12,8 @@ from .._accumulators import PRAccumulator, from_bytes, from_states
 from .._histogram import State
 from ._columns import Where
 from ._ranges import Range, edge
-from ._store import Store
-from ._tally import Tally
+from ._storage import View
+from ._sums import PaneSum
 
 Values = tuple[str, ...]
 
@@ -46,28 +46,26 @@ def _decode(text: str) -> State:
     return from_bytes(base64.b64decode(text))._state()
 
 
-def _from_panes(store: Store, period: Period) -> Iterator[tuple[Values, Tally]]:
-    model = store.catalog.find(period.model)
+def _from_panes(view: View, period: Period) -> Iterator[tuple[Values, PaneSum]]:
+    model = view.catalog.find(period.model)
     groups = model.groups(period.where, period.by)
-    return zip(
-        groups, store.panes.read(model, list(groups.values()), [period.span], with_scores=True), strict=True
-    )
+    return zip(groups, view.panes.read(model, list(groups.values()), [period.span]), strict=True)
 
 
-def read_reference(store: Store, period: Period) -> dict[Values, Reference] | None:
+def read_reference(view: View, period: Period) -> dict[Values, Reference] | None:
     """Each slice's rows in the period. None if retention has cut it and there is no copy."""
-    copy = store.database.note("reference", period.key)
+    copy = view.session.note("reference", period.key)
     if copy is not None:
         return {tuple(values): Reference(*map(_decode, states)) for values, *states in copy}
-    if period.span[0] < store.catalog.ledger.horizon:
+    if period.span[0] < view.catalog.horizon:
         return None
-    return {values: Reference(each.labelled(), each.scored()) for values, each in _from_panes(store, period)}
+    return {values: Reference(each.labelled(), each.scored()) for values, each in _from_panes(view, period)}
 
 
-def keep_reference(store: Store, period: Period, horizon: int) -> None:
+def keep_reference(view: View, period: Period, horizon: int) -> None:
     """Copy the period if moving the horizon here is about to cut it."""
-    if store.catalog.ledger.horizon <= period.span[0] < horizon:
-        slices = read_reference(store, period) or {}
+    if view.catalog.horizon <= period.span[0] < horizon:
+        slices = read_reference(view, period) or {}
         if any(len(reference.scored.keys) for reference in slices.values()):
             copy = [(values, *map(_encode, reference)) for values, reference in slices.items()]
-            store.database.put_note("reference", period.key, copy)
+            view.session.put_note("reference", period.key, copy)

@@ -9,7 +9,7 @@ from .._measures import Counts, curve, defined, drift, estimate
 from .._measures.confidence import ap_interval
 from .._measures.summary import summary
 from ._ranges import Range
-from ._tally import Tally
+from ._sums import PaneSum
 
 Report = dict[str, Any]
 
@@ -23,7 +23,7 @@ def times(span: Range | None, pane: int) -> Report:
     return {"start": span and span[0] * pane, "end": span and span[1] * pane}
 
 
-def performance(tally: Tally, span: Range | None, pane: int, now: float, threshold: float | None) -> Report:
+def performance(tally: PaneSum, span: Range | None, pane: int, now: float, threshold: float | None) -> Report:
     counts, coverage = Counts(tally.labelled()), tally.coverage()
     interval = ap_interval(counts)
     report = {
@@ -49,12 +49,12 @@ def performance(tally: Tally, span: Range | None, pane: int, now: float, thresho
     return report
 
 
-def _sizes(tally: Tally, span: Range | None, pane: int, reference: State) -> Report:
+def _sizes(tally: PaneSum, span: Range | None, pane: int, reference: State) -> Report:
     weight = reference.total() - reference.missed
     return {**times(span, pane), "n_predictions": tally.coverage().predictions, "n_reference": weight}
 
 
-def score_drift(tally: Tally, span: Range | None, pane: int, reference: State) -> Report:
+def score_drift(tally: PaneSum, span: Range | None, pane: int, reference: State) -> Report:
     figures = drift.score_drift(reference, tally.scored())._asdict()
     return {
         **_sizes(tally, span, pane, reference),
@@ -62,7 +62,7 @@ def score_drift(tally: Tally, span: Range | None, pane: int, reference: State) -
     }
 
 
-def label_free_estimate(tally: Tally, span: Range | None, pane: int, reference: State) -> Report:
+def label_free_estimate(tally: PaneSum, span: Range | None, pane: int, reference: State) -> Report:
     expected = estimate.expected_performance(reference, tally.scored())
     return {
         **_sizes(tally, span, pane, reference),

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._histogram import SCORE_DTYPES, SKIPPED, Floats
+from .._errors import InputValueError
+from .._histogram import SKIPPED, Floats
 from .._input import OMITTED, Batch, BinaryLabels, Options, Rules, Source
+from ._backend import DTYPES
 
 
 class Checked(NamedTuple):
     codes: NDArray[np.uint8]  # NEGATIVE, POSITIVE, SKIPPED or OMITTED
     scores: Floats
-    dtype: int  # a place in SCORE_DTYPES
+    dtype: int  # a place in DTYPES
     weights: Floats | None = None
 
 
@@ -52,7 +54,7 @@ def _one_an_id(values: Any, name: str, rows: int) -> Source:
         remedy = "they need one value for each row"
         if name == "y_score" and source.shape == (rows, 2):
             remedy = "pass only the positive class's column, such as y_score[:, 1]"
-        raise ValueError(f"ids has {rows:,} values and {name} has shape {source.shape}: {remedy}")
+        raise InputValueError(f"ids has {rows:,} values and {name} has shape {source.shape}: {remedy}")
     return source
 
 
@@ -61,4 +63,4 @@ def _read(batch: Batch, labels: BinaryLabels) -> Checked:
         return Checked(np.empty(0, np.uint8), np.empty(0), 0)
     read = batch.read(labels, 0, batch.n_rows, mark_omitted=True)
     scores = read.scores[:, 0].astype(np.float64)
-    return Checked(read.codes[:, 0], scores, SCORE_DTYPES.index(read.dtype), read.weights)
+    return Checked(read.codes[:, 0], scores, DTYPES.index(read.dtype), read.weights)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 from typing import Any, NamedTuple
 
+from .._errors import InputValueError
 from .._input import Label, NanPolicy, Options, checked_options, whole_number
 from ._times import DAY, duration, spell_duration
 
@@ -56,12 +57,12 @@ def checked_settings(stored: dict[str, Any], given: dict[str, Any]) -> Settings:
         **checked_options(*raw.accumulator)._asdict(),
     )
     if stored and settings.pane != stored["pane"]:
-        raise ValueError(
+        raise InputValueError(
             f"pane is {raw.pane!r}, but this file has panes of {spell_duration(stored['pane'])}, which "
             "cannot change: leave pane out, or start a new file"
         )
     if settings.negative_after and settings.negative_after > settings.label_timeout:
-        raise ValueError(
+        raise InputValueError(
             f"negative_after is {spell_duration(settings.negative_after)}, but predictions wait only "
             f"{spell_duration(settings.label_timeout)}: raise label_timeout"
         )

@@ -6,7 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from streampr.monitor import _panes, _store
+from streampr.monitor import _panes, _view
 from tests.monitor.common import DAY, HOUR, T0, counted
 
 PANE, TIMEOUT = 6 * HOUR, 10 * DAY
@@ -148,7 +148,7 @@ def test_every_answer_is_that_of_the_rows(opened, clock, monkeypatch, seed):
 
 
 def test_a_large_call_is_taken_in_slices(opened, monkeypatch):
-    monkeypatch.setattr(_store, "_SLICE_ROWS", 70)
+    monkeypatch.setattr(_view, "_SLICE_ROWS", 70)
     monkeypatch.setattr(_panes, "_JOURNAL_ENTRIES", 100)
     rng = np.random.default_rng(0)
     y, score, ids = rng.random(500) < 0.3, rng.random(500), np.arange(500)

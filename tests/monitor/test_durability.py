@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from streampr.monitor import (
+    Feed,
     Monitor,
     StoreDamagedError,
     StoreError,
@@ -77,7 +78,8 @@ def test_queries_work_on_a_full_disk_although_timeouts_are_due(opened, clock):
     monitor = opened(negative_after="1d")
     monitor.update(*B)
     monitor.log_predictions(range(5000), np.arange(5000.0))
-    database = monitor._store.database
+    with monitor._storage.writing() as view:
+        database = view.session
     database.execute(f"PRAGMA max_page_count = {database.value('PRAGMA page_count')}")
     clock.now += DAY
     with pytest.raises(StoreFullError, match="make room"):
@@ -212,17 +214,17 @@ def test_an_interrupt_in_the_middle_of_a_call_leaves_nothing(opened, monkeypatch
 
 def test_a_source_commits_its_position_with_its_rows(opened):
     monitor = opened()
-    with pytest.raises(RuntimeError), monitor._transaction():
+    with pytest.raises(RuntimeError), Feed(monitor).transaction():
         monitor.update(*B, model="undone")
-        monitor._set_position("kafka/t/0", 1)
+        Feed(monitor).set_position("kafka/t/0", 1)
         raise RuntimeError
-    with monitor._transaction():
+    with Feed(monitor).transaction():
         monitor.update(*B)
         with pytest.raises(ValueError):
             monitor.update([1, 1], [0.5, 0.5], [9e306, 9e306], model="refused")
-        monitor._set_aside("kafka", "t/0/1", "too heavy", b"\xff")
-        monitor._set_position("kafka/t/1", 2)
+        Feed(monitor).set_aside("kafka", "t/0/1", "too heavy", b"\xff")
+        Feed(monitor).set_position("kafka/t/1", 2)
     monitor = opened()
     assert [each["model"] for each in monitor.models()] == ["default"] and monitor.window() == counted(*B)
-    assert monitor._positions("kafka/") == {"kafka/t/1": 2}
-    assert [each["payload"] for each in monitor._messages_set_aside()] == [b"\xff"]
+    assert Feed(monitor).positions("kafka/") == {"kafka/t/1": 2}
+    assert [each["payload"] for each in Feed(monitor).messages_set_aside()] == [b"\xff"]

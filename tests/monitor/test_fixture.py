@@ -9,7 +9,7 @@ import sys
 import numpy as np
 import pytest
 
-from streampr.monitor import OVERFLOW, AlertRule, Monitor
+from streampr.monitor import OVERFLOW, AlertRule, Feed, Monitor
 from tests.monitor.common import DAY, T0, counted, nonzero
 from tests.support import ROOT
 
@@ -37,8 +37,8 @@ def make(path):
         monitor._clock = lambda: T0 + 36 * DAY
         monitor.log_predictions(IDS[1::2], WAITING[1::2], time=T0 + 29 * DAY, model="v2")
         monitor.log_labels([1, "a", "early", 99], [1, 0, 1, 0])
-        monitor._set_position("kafka/scores/0", 42)
-        monitor._set_aside("kafka", "scores/0/7", "not JSON", b"\xff")
+        Feed(monitor).set_position("kafka/scores/0", 42)
+        Feed(monitor).set_aside("kafka", "scores/0/7", "not JSON", b"\xff")
 
 
 @pytest.fixture
@@ -70,8 +70,8 @@ def test_it_holds_what_was_written(monitor):
     assert [(event["slice"], event["state"]) for event in monitor.alert_events()] == [
         ({"country": "DE"}, "firing")
     ]
-    assert monitor._positions() == {"kafka/scores/0": 42}
-    assert monitor._messages_set_aside()[0]["payload"] == b"\xff"
+    assert Feed(monitor).positions() == {"kafka/scores/0": 42}
+    assert Feed(monitor).messages_set_aside()[0]["payload"] == b"\xff"
 
 
 def test_it_goes_on(monitor):

@@ -200,3 +200,19 @@ def test_true_and_1_are_two_slices_also_within_one_batch(opened):
     monitor.update([1] * 5, [0.5] * 5, slices={"flag": [1, True, False, 0, 1.0]})
     counts = {each["slice"]["flag"]: each["n_positive"] for each in monitor.by_slice("flag")}
     assert counts == {"1": 2, "true": 1, "false": 1, "0": 1}
+
+
+def test_the_intervals_of_pandas_cut_are_slices(opened):
+    monitor, bands = opened(), pandas.cut(pandas.Series([5, 50, 500]), [0, 10, 100])
+    monitor.update([1, 1, 1], [0.5] * 3, slices={"amount": bands})
+    assert monitor.models()[0]["slices"] == {"amount": ["", "(0, 10]", "(10, 100]"]}
+    assert monitor.window(where={"amount": bands[0]}).n_positive == 1
+
+
+def test_the_negative_label_outlasts_the_run(opened):
+    opened(pos_label="fraud").update(["fraud", "ok"], [0.9, 0.1])
+    monitor = opened()
+    with pytest.raises(ValueError, match="'Fraud' at row 0: a third label"):
+        monitor.update(["Fraud"], [0.9])
+    assert monitor.update(["ok"], [0.2]) == 1
+    assert opened(ignore_index="ok").update(["fine"], [0.2]) == 1

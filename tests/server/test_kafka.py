@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import streampr
-from streampr.monitor import Monitor, StoreFullError
+from streampr.monitor import Feed, Monitor, StoreFullError
 
 from ..support import need
 from .harness import DAY, MARCH, eventually, run, scored_rows, serving
@@ -134,7 +134,7 @@ def test_counts_are_undone_if_the_offsets_cannot_be_stored(tmp_path, cluster, mo
             assert eventually(lambda: source.error) == "the disk is full"
             assert monitor.window().n_positive == 0
             monkeypatch.undo()
-            eventually(lambda: sum(monitor._positions("kafka/").values()) == 8)
+            eventually(lambda: sum(Feed(monitor).positions("kafka/").values()) == 8)
         assert monitor.window().n_positive == 8
 
 

@@ -1,13 +1,13 @@
-"""``Tally``: the sum of some cells, as a histogram of the labelled rows and one of all scored rows.
+"""``PaneSum``: the sum of some tiles, as a histogram of the labelled rows and one of all scored rows.
 
-The result is the same whether a cell's entries were folded before or are still loose, since a changed label
+The result is the same whether a tile's entries were folded before or are still loose, since a changed label
 leaves its score's bin in place and so cannot affect the level.
 """
 
 from __future__ import annotations
 
-import struct
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,11 +26,20 @@ from .._histogram import (
     merge_states,
     subtract,
 )
-from ._cells import DTYPE_STEP, ENTRY, FOLDED, WEIGHTED, Kind, form_of
-from ._database import Damage
+from ._backend import (
+    DTYPE_STEP,
+    DTYPES,
+    ENTRY,
+    FOLDED,
+    FOLDED_HEAD,
+    FOLDED_KINDS,
+    WEIGHTED,
+    Damage,
+    Kind,
+    form_of,
+)
 
-_HEAD = struct.Struct(f"<{len(Kind)}qI")  # entries of each kind, bytes of the labelled state
-_CODES = DTYPE_STEP * len(dtypes.SCORE_DTYPES)
+_CODES = DTYPE_STEP * len(DTYPES)
 _LOOSE_BYTES = 1 << 22
 _LOOSE_STATES = 64
 
@@ -39,7 +48,7 @@ def _table(negative: list[Kind], positive: list[Kind]) -> NDArray[np.uint8]:
     """For each code, the class in which it counts."""
     table = np.full(DTYPE_STEP, SKIPPED, np.uint8)
     table[negative], table[positive] = NEGATIVE, POSITIVE
-    return np.tile(table, len(dtypes.SCORE_DTYPES))
+    return np.tile(table, len(DTYPES))
 
 
 _LABELLED = _table(
@@ -50,7 +59,7 @@ _TAKEN_BACK = _table([Kind.TO_POSITIVE, Kind.OVERTURNED], [Kind.TO_NEGATIVE])
 _SCORED = _table([Kind.SCORED, Kind.SCORED_NEGATIVE, Kind.SCORED_POSITIVE], [])
 
 
-class Layout(NamedTuple):
+class Binning(NamedTuple):
     max_bins: int | None
     pins: tuple[float, ...]
 
@@ -73,53 +82,56 @@ class Coverage(NamedTuple):
 
 
 def _count(
-    entries: NDArray[Any], present: NDArray[np.intp], table: NDArray[np.uint8], layout: Layout
+    entries: NDArray[Any], present: NDArray[np.intp], table: NDArray[np.uint8], binning: Binning
 ) -> State:
     codes = present[table[present] != SKIPPED].tolist()
-    dtype = reduce(dtypes.join, {dtypes.SCORE_DTYPES[code // DTYPE_STEP] for code in codes}, None)
+    dtype = reduce(dtypes.join, {DTYPES[code // DTYPE_STEP] for code in codes}, None)
     if dtype is None:
-        return State(*layout)
+        return State(*binning)
     classes = table.take(entries["code"])
     if len(codes) < len(present):
         rows = np.flatnonzero(classes != SKIPPED)
         entries, classes = entries.take(rows), classes.take(rows)
     weights = entries["weight"].astype(np.float64) if form_of(entries) == WEIGHTED else None
-    histogram = Histogram(*layout)
+    histogram = Histogram(*binning)
     histogram.add(Rows(classes[:, None], entries["score"].astype(np.float64)[:, None], dtype, weights))
     return histogram.state()
 
 
-def _sum(states: list[State], layout: Layout) -> State:
-    if len(states) == 1 and (states[0].max_bins, states[0].pins) == layout:
+def _sum(states: list[State], binning: Binning) -> State:
+    if len(states) == 1 and (states[0].max_bins, states[0].pins) == binning:
         return states[0]
-    return merge_states([State(*layout), *states])
+    return merge_states([State(*binning), *states])
 
 
-class Tally:
-    """Takes parts of cells in any order. It has the smallest of their budgets and the pins they all have."""
+class PaneSum:
+    """Takes parts of tiles in any order. It has the smallest of their budgets and the pins they all have."""
 
-    def __init__(self, default: Layout, with_scores: bool) -> None:
+    def __init__(self, default: Binning) -> None:
         self._default = default
-        self._layouts: set[Layout] = set()
-        self._kinds = np.zeros(len(Kind), np.int64)
+        self._binnings: set[Binning] = set()
+        self._kinds = np.zeros(FOLDED_KINDS, np.int64)
         self._loose: dict[int, list[Any]] = {}
         self._loose_bytes = 0
         self._labelled: list[State] = []
         self._taken_back: list[State] = []
-        self._scored: list[State] | None = [] if with_scores else None
+        self._scored: list[State] = []
+        self._unscored: list[Callable[[], State]] = []
 
     def __bool__(self) -> bool:
-        return bool(self._layouts)
+        return bool(self._binnings)
 
     @property
-    def layout(self) -> Layout:
-        if len(self._layouts) < 2:
-            return next(iter(self._layouts), self._default)
-        max_bins = min((layout.max_bins for layout in self._layouts if layout.max_bins), default=None)
-        return Layout(max_bins, tuple(sorted(set.intersection(*(set(each.pins) for each in self._layouts)))))
+    def binning(self) -> Binning:
+        if len(self._binnings) < 2:
+            return next(iter(self._binnings), self._default)
+        max_bins = min((binning.max_bins for binning in self._binnings if binning.max_bins), default=None)
+        return Binning(
+            max_bins, tuple(sorted(set.intersection(*(set(each.pins) for each in self._binnings))))
+        )
 
-    def add(self, layout: Layout, form: int, data: bytes | memoryview) -> None:
-        self._layouts.add(layout)
+    def add(self, binning: Binning, form: int, data: bytes | memoryview) -> None:
+        self._binnings.add(binning)
         if form != FOLDED:
             self._loose.setdefault(form, []).append(data)
             self._loose_bytes += len(data) + 200
@@ -127,32 +139,29 @@ class Tally:
                 self._count_loose()
         else:
             reader = Reader(data)
-            *kinds, size = reader.unpack(_HEAD)
+            *kinds, size = reader.unpack(FOLDED_HEAD)
             self._kinds += kinds
-            self._labelled.append(codec.decode(Reader(reader.take(size)), *layout))
-            if self._scored is not None:
-                self._scored.append(codec.decode(reader, *layout))
+            self._labelled.append(codec.decode(Reader(reader.take(size)), *binning))
+            self._unscored.append(lambda: codec.decode(reader, *binning))
         if len(self._labelled) > _LOOSE_STATES:
-            self._labelled = [_sum(self._labelled, self.layout)]
-            self._scored = self._scored and [_sum(self._scored, self.layout)]
+            self._labelled = [_sum(self._labelled, self.binning)]
 
     def _count_loose(self) -> None:
         for form, pieces in self._loose.items():
             entries = np.frombuffer(b"".join(pieces), ENTRY[form])
             codes = np.bincount(entries["code"], minlength=_CODES)
-            self._kinds += codes.reshape(-1, DTYPE_STEP).sum(axis=0)[: len(Kind)]
+            self._kinds += codes.reshape(-1, DTYPE_STEP).sum(axis=0)[:FOLDED_KINDS]
             present = np.flatnonzero(codes)
-            self._labelled.append(_count(entries, present, _LABELLED, self.layout))
-            taken_back = _count(entries, present, _TAKEN_BACK, Layout(None, ()))
+            self._labelled.append(_count(entries, present, _LABELLED, self.binning))
+            taken_back = _count(entries, present, _TAKEN_BACK, Binning(None, ()))
             if len(taken_back.keys):
                 self._taken_back.append(taken_back)
-            if self._scored is not None:
-                self._scored.append(_count(entries, present, _SCORED, self.layout))
+            self._unscored.append(partial(_count, entries, present, _SCORED, self.binning))
         self._loose, self._loose_bytes = {}, 0
 
     def labelled(self) -> State:
         self._count_loose()
-        state = _sum(self._labelled, self.layout)
+        state = _sum(self._labelled, self.binning)
         for part in self._taken_back:
             try:
                 state = subtract(state, part)
@@ -163,9 +172,11 @@ class Tally:
 
     def scored(self) -> State:
         """Every row that has a score, as a negative."""
-        assert self._scored is not None
         self._count_loose()
-        return _sum(self._scored, self.layout)
+        while self._unscored:
+            some, self._unscored = self._unscored[:_LOOSE_STATES], self._unscored[_LOOSE_STATES:]
+            self._scored = [_sum([*self._scored, *(count() for count in some)], self.binning)]
+        return _sum(self._scored, self.binning)
 
     def coverage(self) -> Coverage:
         self._count_loose()
@@ -179,6 +190,6 @@ class Tally:
         )
 
     def folded(self) -> bytes:
-        """Everything as one part, of this tally's layout."""
+        """Everything as one part, of this total's binning."""
         labelled = codec.encode(self.labelled())
-        return _HEAD.pack(*self._kinds.tolist(), len(labelled)) + labelled + codec.encode(self.scored())
+        return FOLDED_HEAD.pack(*self._kinds.tolist(), len(labelled)) + labelled + codec.encode(self.scored())
