@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import MulticlassPRAccumulator, MultilabelPRAccumulator
-from ._accumulators import PRAccumulator
-from ._input import Source
+from ._accumulators import PRAccumulator, options_of
+from ._errors import InputTypeError, InputValueError
+from ._input import Source, Task
 
-Task = Literal["binary", "multiclass", "multilabel"]
 Average = Literal["macro", "micro", "weighted"]
 
 _SLICE_CELLS = 1 << 18
@@ -25,7 +25,7 @@ _SLICE_CELLS = 1 << 18
 def positive_column(pos_label: Any) -> int:
     """Which of two classes' scores is the positive one's."""
     if pos_label not in (None, 0, 1):
-        raise ValueError(
+        raise InputValueError(
             f"pos_label is {pos_label!r}, but there is a score for each of two classes, 0 and 1: "
             "pass only the positive class's score"
         )
@@ -40,7 +40,7 @@ def choose(outputs: Any, output: int | str | None, name: str) -> Any:
     if output is None or len(keys) == 1:
         return outputs[keys[0]]
     if output not in keys:
-        raise ValueError(f"output is {output!r}, but the {name} have only {keys}")
+        raise InputValueError(f"output is {output!r}, but the {name} have only {keys}")
     return outputs[output]  # type: ignore[index]
 
 
@@ -77,7 +77,7 @@ def _class_numbers(one_hot: NDArray[Any]) -> NDArray[Any]:
     hot = one_hot == 1
     wrong = (hot.sum(axis=1) != 1) | (hot != (one_hot != 0)).any(axis=1)
     if wrong.any():
-        raise ValueError(
+        raise InputValueError(
             f"y_true is not one-hot at row {wrong.argmax()}: pass class numbers, or task='multilabel' "
             "if a row may have any number of labels"
         )
@@ -89,10 +89,10 @@ class OutputCounter:
 
     def __init__(self, task: Task | None, from_logits: bool | None, options: dict[str, Any]) -> None:
         if task not in (None, "binary", "multiclass", "multilabel"):
-            raise ValueError(f"task is {task!r}: it must be 'binary', 'multiclass', 'multilabel' or None")
+            raise InputValueError(f"task is {task!r}: pass 'binary', 'multiclass', 'multilabel' or None")
         if from_logits not in (None, True, False):
-            raise TypeError(f"from_logits is {from_logits!r}: it must be True or False")
-        self._pos_label = PRAccumulator(**options)._options.pos_label
+            raise InputTypeError(f"from_logits is {from_logits!r}: it must be True or False")
+        self._pos_label = options_of(PRAccumulator(**options)).pos_label
         self._task, self._from_logits, self._options = task, from_logits, options
         self._layout: tuple[Task, int] | None = None
         self.accumulator: Any = None
@@ -101,7 +101,7 @@ class OutputCounter:
         """Add a batch of NumPy arrays or tensors. Weights are for each sample, or each place in a sample."""
         task, classes = layout = self._read_shapes(tuple(labels.shape), tuple(scores.shape))
         if self._layout not in (None, layout):
-            raise ValueError(
+            raise InputValueError(
                 f"a batch of labels {tuple(labels.shape)} and scores {tuple(scores.shape)} does not fit the "
                 "earlier ones: pass task='binary' if every cell is a prediction of its own"
             )
@@ -141,7 +141,7 @@ class OutputCounter:
             labels == scores or labels == (*scores, 1) or scores == (*labels, 1)
         ):
             return "binary", 1
-        raise ValueError(
+        raise InputValueError(
             f"labels of shape {labels} and scores of shape {scores} "
             + (f"do not fit task={task!r}" if task else "do not tell the task: pass task=, or check output=")
             + ". Scores need the labels' shape, or one more axis at the end with a score for each class"
@@ -169,7 +169,7 @@ class OutputCounter:
         if task == "multilabel":
             return MultilabelPRAccumulator(classes, **self._options)
         if self._pos_label is not None:
-            raise ValueError(
+            raise InputValueError(
                 f"pos_label is {self._pos_label!r}, but there are {classes} classes: leave it out"
             )
         options = {name: value for name, value in self._options.items() if name != "pos_label"}
@@ -179,7 +179,7 @@ class OutputCounter:
 def _spread(weights: NDArray[Any], places: tuple[int, ...]) -> NDArray[Any]:
     shape = weights.shape[:-1] if weights.ndim > 1 and weights.shape[-1] == 1 else weights.shape
     if shape != places[: len(shape)]:
-        raise ValueError(
+        raise InputValueError(
             f"sample_weight has shape {weights.shape}, which does not fit rows of shape {places}"
         )
     return np.broadcast_to(weights.reshape(shape + (1,) * (len(places) - len(shape))), places).reshape(-1)
@@ -187,7 +187,7 @@ def _spread(weights: NDArray[Any], places: tuple[int, ...]) -> NDArray[Any]:
 
 def checked_average(average: Any) -> Average:
     if average not in ("macro", "micro", "weighted"):
-        raise ValueError(f"average is {average!r}: it must be 'macro', 'micro' or 'weighted'")
+        raise InputValueError(f"average is {average!r}: it must be 'macro', 'micro' or 'weighted'")
     return average
 
 

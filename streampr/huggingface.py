@@ -9,7 +9,8 @@ import sys
 import weakref
 from typing import Any
 
-from ._outputs import Average, OutputCounter, Task, checked_average, choose, log_entries
+from ._input import Task
+from ._outputs import Average, OutputCounter, checked_average, choose, log_entries
 
 __all__ = ["AveragePrecision"]
 

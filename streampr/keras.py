@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from ._input import whole_number
+from ._errors import InputTypeError, InputValueError
+from ._input import Task, whole_number
 from ._optional import needs
-from ._outputs import Average, OutputCounter, Task, checked_average, choose, log_entries
+from ._outputs import Average, OutputCounter, checked_average, choose, log_entries
 
 with needs("streampr.keras", package="keras and a backend for it, named in KERAS_BACKEND"):
     import keras
@@ -50,18 +51,18 @@ def accumulate(
     counter = OutputCounter(task, from_logits, options)
     for batch in islice(_batches(data, batch_size), steps):
         if not isinstance(batch, tuple | list) or len(batch) not in (2, 3):
-            raise ValueError("data must give batches of (x, y) or (x, y, sample_weight)")
+            raise InputValueError("data must give batches of (x, y) or (x, y, sample_weight)")
         x, y, weights = keras.tree.map_structure(_as_numpy, (*batch, None)[:3])
         scores = _one_output(model, model.predict_on_batch(x), output)
         y = _one_output(model, y, output)
         if from_logits and task is None and y.shape == scores.shape and y.ndim > 1 and y.shape[-1] > 1:
-            raise ValueError(
+            raise InputValueError(
                 "labels with a column for each class need task= beside from_logits=True: 'multiclass' "
                 "if they are one-hot, and softmax applies, or 'multilabel'"
             )
         counter.update(y, scores, _one_output(model, weights, output))
     if counter.accumulator is None:
-        raise ValueError(
+        raise InputValueError(
             "data gave no batches. A generator can be read only once: pass a list or a PyDataset"
         )
     return counter.accumulator
@@ -79,16 +80,16 @@ def _check_data(data: Any, batch_size: int, steps: int | None) -> None:
     if _is_arrays(data):
         leaves = [leaf for leaf in keras.tree.flatten(data) if leaf is not None]
         if len(data) not in (2, 3) or not all(getattr(leaf, "shape", ()) for leaf in leaves):
-            raise TypeError("data must be (x, y) or (x, y, sample_weight), each made of arrays or tensors")
+            raise InputTypeError("data must be (x, y) or (x, y, sample_weight), made of arrays or tensors")
         if data[1] is None:
-            raise ValueError("data has no labels: y is None")
+            raise InputValueError("data has no labels: y is None")
         if len(sizes := {leaf.shape[0] for leaf in leaves}) > 1:
-            raise ValueError(f"the arrays in data have different numbers of rows: {sorted(sizes)}")
+            raise InputValueError(f"the arrays in data have different numbers of rows: {sorted(sizes)}")
     elif isinstance(data, keras.utils.PyDataset):
         if data.num_batches is None and steps is None:
-            raise ValueError("data is an endless PyDataset: pass steps")
+            raise InputValueError("data is an endless PyDataset: pass steps")
     elif hasattr(data, "shape") or not isinstance(data, Iterable):
-        raise TypeError(f"data is a {type(data).__name__}: pass (x, y), or an iterable of such batches")
+        raise InputTypeError(f"data is a {type(data).__name__}: pass (x, y), or an iterable of such batches")
 
 
 def _batches(data: Any, size: int) -> Iterable[Any]:
@@ -121,7 +122,7 @@ def _one_output(model: Any, arrays: Any, output: int | str | None) -> Any:
         names = list(getattr(model, "output_names", None) or ())
         if output is None:
             choices = list(arrays) if isinstance(arrays, Mapping) else names or list(range(len(arrays)))
-            raise ValueError(f"the model has several outputs: pass output=, one of {choices}")
+            raise InputValueError(f"the model has several outputs: pass output=, one of {choices}")
         if isinstance(arrays, Mapping) and isinstance(output, int) and 0 <= output < len(names):
             output = names[output]
         elif not isinstance(arrays, Mapping) and output in names:
@@ -164,7 +165,7 @@ class AveragePrecisionCallback(keras.callbacks.Callback):
         _check_data(data, options.pop("batch_size", 1), options.pop("steps", None))
         OutputCounter(options.pop("task", None), options.pop("from_logits", None), options)
         if isinstance(data, Iterator) and settings.get("steps") is None:
-            raise ValueError(
+            raise InputValueError(
                 "data is an iterator, which the first epoch would use up: pass something that can be "
                 "read again, or steps if it is endless"
             )

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ._accumulators import PRAccumulator, from_bytes, from_states, labels_of
+from ._accumulators import PRAccumulator, from_bytes, from_states, labels_of, options_of, state_of
+from ._errors import InputValueError
 from ._histogram import MIN_BINS, State, dtypes, grid, merge_states, subtract
 from ._input import DEFAULT_MAX_BINS, Label, NanPolicy
 from ._optional import needs
@@ -99,7 +100,7 @@ class AveragePrecision(metrics.base.BinaryMetric):
     def _start(self, pos_val: Any) -> None:
         # river's clone() reads the constructor's arguments back from attributes.
         self.pos_val = pos_val
-        self.max_bins, pins, _, self.ignore_index, self.nan_policy = self._rows._options
+        self.max_bins, pins, _, self.ignore_index, self.nan_policy = options_of(self._rows)
         self.pinned_thresholds = list(pins)  # clone() fails on an empty tuple
         # Between a revert and the next query, the earlier rows are here and only the later ones in _rows.
         self._earlier: _Withdrawal | None = None
@@ -107,8 +108,7 @@ class AveragePrecision(metrics.base.BinaryMetric):
         self._checker = self._like_rows(State(MIN_BINS))
 
     def _like_rows(self, state: State) -> PRAccumulator:
-        accumulator = from_states(PRAccumulator, [state], self._rows._options, labels_of(self._rows))
-        return accumulator
+        return from_states(PRAccumulator, [state], options_of(self._rows), labels_of(self._rows))
 
     def _score(self, y_pred: Any) -> Any:
         """A classifier leaves out the classes that it has not yet seen."""
@@ -133,9 +133,9 @@ class AveragePrecision(metrics.base.BinaryMetric):
 
         if self._earlier is not None and take(self._earlier):
             return
-        earlier = _Withdrawal(self._settled()._state(), self._heaviest)
+        earlier = _Withdrawal(state_of(self._settled()), self._heaviest)
         if not take(earlier) and (omitted or not earlier.is_rounding(w)):
-            raise ValueError(
+            raise InputValueError(
                 f"cannot revert y_true={y_true!r}, y_pred={score!r}, w={w!r}: no such row is held"
             )
         later = self._like_rows(State(self.max_bins, tuple(self.pinned_thresholds)))
@@ -151,7 +151,7 @@ class AveragePrecision(metrics.base.BinaryMetric):
 
     def _settled(self) -> PRAccumulator:
         if self._earlier is not None:
-            total = self._like_rows(merge_states([self._earlier.rest(), self._rows._state()]))
+            total = self._like_rows(merge_states([self._earlier.rest(), state_of(self._rows)]))
             self._earlier, self._rows = None, total
         return self._rows
 
@@ -176,7 +176,7 @@ class AveragePrecision(metrics.base.BinaryMetric):
 
     def __setstate__(self, stored: tuple[Any, ...]) -> None:
         if stored[0] != _PICKLE_VERSION:
-            raise ValueError(f"this metric was pickled in format {stored[0]!r}: upgrade streampr to read it")
+            raise InputValueError(f"this pickle has format {stored[0]!r}: upgrade streampr to read it")
         self._rows = from_bytes(stored[2])
         self._start(stored[1])
         self._heaviest = stored[3]

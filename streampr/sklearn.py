@@ -14,8 +14,10 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ._errors import InputValueError
 from ._histogram import Floats
-from ._measures.exact import Mask, exact_ap, exact_counts, exact_curve
+from ._input import Mask
+from ._measures import exact
 from ._optional import needs
 
 with needs("streampr.sklearn", package="scikit-learn"):
@@ -43,12 +45,12 @@ def _read_target(y_true: Any, supported: tuple[str, ...]) -> _Target:
             return _Target("binary", labels, np.unique(ends).tolist())
     kind = type_of_target(y_true, input_name="y_true")
     if kind not in supported:
-        raise ValueError(f"{kind} format is not supported: y_true must be {' or '.join(supported)}")
+        raise InputValueError(f"{kind} format is not supported: y_true must be {' or '.join(supported)}")
     if kind == "multilabel-indicator":
         return _Target(kind, check_array(y_true, input_name="y_true"), [])
     labels = column_or_1d(y_true)
     if not len(labels):
-        raise ValueError("y_true is empty: at least one row is needed")
+        raise InputValueError("y_true is empty: at least one row is needed")
     return _Target(kind, labels, np.unique(labels).tolist())
 
 
@@ -57,7 +59,7 @@ def _read_scores(y_score: Any) -> NDArray[Any]:
     if scores.dtype.kind == "O":
         scores = scores.astype(np.float64)
     if scores.dtype.kind not in "biuf":
-        raise ValueError(f"y_score has dtype {scores.dtype}: it must hold real numbers")
+        raise InputValueError(f"y_score has dtype {scores.dtype}: it must hold real numbers")
     assert_all_finite(scores)
     return scores
 
@@ -69,13 +71,13 @@ def _read_weights(sample_weight: Any) -> Floats | None:
         column_or_1d(sample_weight), ensure_2d=False, dtype=float, input_name="sample_weight"
     )
     if not weights.any():
-        raise ValueError("Sample weights must contain at least one non-zero number.")
+        raise InputValueError("Sample weights must contain at least one non-zero number.")
     return weights
 
 
 def _check_pos_label(pos_label: Any) -> None:
     if not isinstance(pos_label, numbers.Real | str | np.bool_):
-        raise ValueError(f"pos_label is {pos_label!r}: it must be a number, a boolean or a string")
+        raise InputValueError(f"pos_label is {pos_label!r}: it must be a number, a boolean or a string")
 
 
 def _is_positive(target: _Target, pos_label: Any) -> Mask:
@@ -92,7 +94,7 @@ def _weighing(positive: Mask, scores: NDArray[Any], weights: Floats | None) -> t
 
 
 def _binary_ap(positive: Mask, scores: NDArray[Any], weights: Floats | None) -> float:
-    ap = exact_ap(*_weighing(positive, scores, weights))
+    ap = exact.exact_ap(*_weighing(positive, scores, weights))
     if ap is None:
         warnings.warn(_NO_POSITIVES, UserWarning, stacklevel=2)
     return ap or 0.0
@@ -135,17 +137,17 @@ def average_precision_score(
         sample_weight: A weight for each row.
     """
     if average not in (None, "macro", "weighted", "micro", "samples"):
-        raise ValueError(
+        raise InputValueError(
             f"average is {average!r}: it must be 'macro', 'weighted', 'micro', 'samples' or None"
         )
     _check_pos_label(pos_label)
     target = _read_target(y_true, ("binary", "multiclass", "multilabel-indicator"))
     if target.kind == "binary" and len(target.classes) == 2 and pos_label not in target.classes:
-        raise ValueError(
+        raise InputValueError(
             f"pos_label={pos_label} is not a valid label. It should be one of {np.array(target.classes)}"
         )
     if target.kind != "binary" and pos_label != 1:
-        raise ValueError(
+        raise InputValueError(
             f"Parameter pos_label is fixed to 1 for {target.kind} y_true. "
             "Do not set pos_label or set pos_label to 1."
         )
@@ -157,7 +159,7 @@ def average_precision_score(
     if target.kind == "multiclass":
         labels = labels[:, None] == np.array(target.classes, labels.dtype)
     if np.shape(y_score) != labels.shape:
-        raise ValueError(
+        raise InputValueError(
             "`y_score` needs to be of shape `(n_samples, n_classes)`, since `y_true` contains multiple "
             f"classes. Got `y_score.shape={np.shape(y_score)}`, and y_true asks for {labels.shape}."
         )
@@ -182,11 +184,11 @@ def precision_recall_curve(
         drop_intermediate: Whether to leave out the points that a plot would not show.
     """
     if not isinstance(drop_intermediate, bool | np.bool_):
-        raise ValueError(f"drop_intermediate is {drop_intermediate!r}: it must be True or False")
+        raise InputValueError(f"drop_intermediate is {drop_intermediate!r}: it must be True or False")
     target = _read_target(y_true, ("binary",) if pos_label is None else ("binary", "multiclass"))
     if pos_label is None:
         if target.classes not in ([0, 1], [-1, 1], [0], [-1], [1]):
-            raise ValueError(
+            raise InputValueError(
                 f"y_true takes value in {{{', '.join(map(repr, target.classes))}}} and pos_label is not "
                 "specified: either make y_true take value in {0, 1} or {-1, 1} or pass pos_label explicitly."
             )
@@ -194,7 +196,7 @@ def precision_recall_curve(
     _check_pos_label(pos_label)
     check_consistent_length(target.labels, y_score, sample_weight)
     rows = _is_positive(target, pos_label), _read_scores(y_score), _read_weights(sample_weight)
-    counts = exact_counts(*_weighing(*rows))
+    counts = exact.exact_counts(*_weighing(*rows))
     if not counts.tp[0]:
         warnings.warn(_NO_POSITIVES, UserWarning, stacklevel=2)
-    return exact_curve(counts, drop_intermediate)
+    return exact.exact_curve(counts, drop_intermediate)

@@ -13,6 +13,7 @@ import numpy as np
 
 from . import MulticlassPRAccumulator, MultilabelPRAccumulator
 from ._accumulators import PRAccumulator
+from ._errors import InputTypeError, InputValueError
 from ._input import whole_number
 from ._measures import warn_undefined
 
@@ -45,7 +46,7 @@ def add_pr_curve(
         class_names: In place of the classes' numbers.
     """
     if not hasattr(writer, "add_pr_curve_raw"):
-        raise TypeError(f"writer is a {type(writer).__name__}: pass a SummaryWriter of torch or tensorboardX")
+        raise InputTypeError(f"writer is a {type(writer).__name__}: pass a SummaryWriter")
     max_points = whole_number(max_points, "max_points", 2, _MAX_POINTS)
     tables, undefined = {}, []
     for name, part in _by_tag(tag, accumulator, class_names):
@@ -65,16 +66,16 @@ def add_pr_curve(
 def _by_tag(tag: str, accumulator: Any, class_names: Sequence[str] | None) -> Any:
     if isinstance(accumulator, PRAccumulator):
         if class_names is not None:
-            raise ValueError("class_names is for an accumulator with many classes")
+            raise InputValueError("class_names is for an accumulator with many classes")
         return [(tag, accumulator.copy())]
     if not isinstance(accumulator, MulticlassPRAccumulator | MultilabelPRAccumulator):
-        raise TypeError(
+        raise InputTypeError(
             f"accumulator is a {type(accumulator).__name__}: pass a binary, multiclass or multilabel "
             "accumulator, such as metric.accumulator or rolling.window()"
         )
     names = [f"{tag}/{name}" for name in (range(len(accumulator)) if class_names is None else class_names)]
     if not len(names) == len(set(names)) == len(accumulator):
-        raise ValueError(f"class_names must hold {len(accumulator)} different names, one for each class")
+        raise InputValueError(f"class_names must hold {len(accumulator)} different names, one for each class")
     return zip(names, accumulator, strict=True)
 
 
@@ -86,7 +87,7 @@ def _shape(accumulator: PRAccumulator, points: int) -> Any:
 def _at_even_thresholds(accumulator: PRAccumulator, points: int) -> Any:
     highest, lowest = accumulator.curve().thresholds[[0, -1]]
     if lowest < 0 or highest > 1:
-        raise ValueError(
+        raise InputValueError(
             f"even_thresholds needs scores in [0, 1], but they run from {lowest:g} to {highest:g}: omit it"
         )
     found = [accumulator.at(index / (points - 1)) for index in range(points)]

@@ -3,14 +3,13 @@
 docs/training.md lists every difference from torchmetrics.
 """
 
+import copyreg as _copyreg
+import typing as _typing
+
 from .._optional import needs
 
 with needs("streampr.torch", extra="torch"):
-    from ._average_precision import (
-        BinaryAveragePrecision,
-        MulticlassAveragePrecision,
-        MultilabelAveragePrecision,
-    )
+    from ._areas import BinaryAveragePrecision, MulticlassAveragePrecision, MultilabelAveragePrecision
     from ._curves import (
         BinaryPrecisionRecallCurve,
         MulticlassPrecisionRecallCurve,
@@ -28,7 +27,13 @@ __all__ = [
     "all_reduce",
 ]
 
-# Pickles show the public name, which stays when a private module moves.
-for _name in __all__:
-    globals()[_name].__module__ = __name__
+
+def _unpickled(name: str) -> _typing.Any:
+    """Pickles hold the name of this function, and so outlast any private module."""
+    return object.__new__(globals()[name])
+
+
+for _name in set(__all__) - {"all_reduce"}:
+    _copyreg.pickle(globals()[_name], lambda self: (_unpickled, (type(self).__name__,), self.__getstate__()))
+all_reduce.__module__ = __name__
 del needs

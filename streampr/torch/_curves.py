@@ -9,11 +9,12 @@ import torch
 from torch import Tensor
 from torchmetrics import classification
 
+from .._accumulators import state_of, states_of
+from .._errors import InputValueError
 from .._histogram import MAX_PINS, Floats, State
 from .._input import checked_pins, whole_number
-from .._measures import Counts, warn_undefined
-from .._measures.ascending import Ascending, ascending_curve, mean_curve, pooled
-from ._average_precision import Thresholds
+from .._measures import Counts, ascending, warn_undefined
+from ._areas import Thresholds
 from ._metric import AccumulatorMetric
 from ._tasks import BinaryTask, MulticlassTask, MultilabelTask
 
@@ -30,7 +31,7 @@ def _as_pins(thresholds: Thresholds) -> list[float]:
         return torch.linspace(0, 1, count, dtype=torch.float32, device="cpu").tolist()
     values = thresholds.tolist() if isinstance(thresholds, Tensor | np.ndarray) else thresholds
     if not isinstance(values, list | tuple) or not 0 < len(values) <= MAX_PINS:
-        raise ValueError(
+        raise InputValueError(
             f"thresholds is {thresholds!r:.80}: it must be a count, or a list or 1-D tensor of 1 to "
             f"{MAX_PINS:,} numbers. None gives the whole curve, also in bounded memory"
         )
@@ -51,15 +52,15 @@ class _Curve(AccumulatorMetric):
                 "pass preds.sigmoid(), or thresholds on their scale"
             )
 
-    def _curves(self, states: list[State]) -> list[Ascending]:
+    def _curves(self, states: list[State]) -> list[ascending.Ascending]:
         counts = [Counts(state) for state in states]
         absent = sum(not each.n_positive for each in counts)
         if absent == len(counts) or (absent and not self._is_step):
             which = "" if absent == len(counts) else f" for {absent} of the {len(counts)} classes"
             warn_undefined(f"recall is undefined{which}, as there are no positives; returning NaN")
-        return [ascending_curve(each, self._pins) for each in counts]
+        return [ascending.ascending_curve(each, self._pins) for each in counts]
 
-    def _as_tensors(self, curve: Ascending, state: State) -> OneCurve:
+    def _as_tensors(self, curve: ascending.Ascending, state: State) -> OneCurve:
         dtype = self._pin_dtype if self._pins is not None else state.dtype and getattr(torch, state.dtype)
         thresholds = self._as_result(curve.thresholds.copy(), dtype)
         return self._as_result(curve.precision), self._as_result(curve.recall), thresholds
@@ -71,7 +72,7 @@ class _Curve(AccumulatorMetric):
         curves = self._curves(states)
         if self._pins is not None:
             precision, recall, _ = map(np.stack, zip(*curves, strict=True))
-            return self._as_tensors(Ascending(precision, recall, self._pins), states[0])
+            return self._as_tensors(ascending.Ascending(precision, recall, self._pins), states[0])
         tensors = [self._as_tensors(curve, states[0]) for curve in curves]
         precisions, recalls, thresholds = map(list, zip(*tensors, strict=True))
         return precisions, recalls, thresholds
@@ -110,7 +111,7 @@ class BinaryPrecisionRecallCurve(BinaryTask, _Curve):
 
     def compute(self) -> OneCurve:
         """Precision, recall and thresholds. The first two end with an extra point, (1, 0)."""
-        return self._one_curve(self.accumulator._state())
+        return self._one_curve(state_of(self.accumulator))
 
 
 class MulticlassPrecisionRecallCurve(MulticlassTask, _Curve):
@@ -141,7 +142,7 @@ class MulticlassPrecisionRecallCurve(MulticlassTask, _Curve):
         **kwargs: Any,
     ) -> None:
         if average not in (None, "micro", "macro"):
-            raise ValueError(f"average is {average!r}: it must be None, 'micro' or 'macro'")
+            raise InputValueError(f"average is {average!r}: it must be None, 'micro' or 'macro'")
         pins = _as_pins(thresholds)
         super().__init__(num_classes, pins, ignore_index, validate_args, from_logits, kwargs)
         self._report_at(pins, thresholds)
@@ -149,11 +150,11 @@ class MulticlassPrecisionRecallCurve(MulticlassTask, _Curve):
 
     def compute(self) -> ManyCurves:
         """Lists with a tensor a class; with ``thresholds``, tensors with a row a class; or one mean curve."""
-        states = self.accumulator._states()
+        states = states_of(self.accumulator)
         if self.average == "micro":
-            return self._one_curve(pooled(states))
+            return self._one_curve(ascending.pooled(states))
         if self.average == "macro":
-            return self._as_tensors(mean_curve(self._curves(states)), states[0])
+            return self._as_tensors(ascending.mean_curve(self._curves(states)), states[0])
         return self._curve_for_each(states)
 
 
@@ -184,4 +185,4 @@ class MultilabelPrecisionRecallCurve(MultilabelTask, _Curve):
 
     def compute(self) -> ManyCurves:
         """Lists with a tensor a label or, with ``thresholds``, tensors with a row a label."""
-        return self._curve_for_each(self.accumulator._states())
+        return self._curve_for_each(states_of(self.accumulator))

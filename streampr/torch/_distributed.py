@@ -15,6 +15,7 @@ from torch import Tensor
 from torchmetrics.utilities.distributed import gather_all_tensors
 
 from .._accumulators import Mergeable, from_bytes
+from .._errors import InputTypeError, InputValueError
 
 Accumulator = TypeVar("Accumulator", bound=Mergeable)
 
@@ -60,7 +61,7 @@ def merge_ranks(
     total = None
     for rank, data in enumerate(map(as_bytes, received)):
         if data[:1] == _FAILURE:
-            raise ValueError(f"rank {rank} failed: {data[1:].decode(errors='replace')}")
+            raise InputValueError(f"rank {rank} failed: {data[1:].decode(errors='replace')}")
         part = from_bytes(data[1:])
         total = part if total is None else total.merge(part)
     return total
@@ -75,7 +76,7 @@ def all_reduce(acc: Accumulator, group: Any = None) -> Accumulator:
 
     def encode() -> bytes:
         if not isinstance(acc, Mergeable):
-            raise TypeError(
+            raise InputTypeError(
                 f"acc is a {type(acc).__name__}: pass an accumulator that has merge(), "
                 "such as a PRAccumulator or a metric's .accumulator"
             )
@@ -84,5 +85,5 @@ def all_reduce(acc: Accumulator, group: Any = None) -> Accumulator:
     if not _is_distributed():
         return from_bytes(encode())
     if dist.get_rank(group) < 0:
-        raise ValueError(f"rank {dist.get_rank()} is not in the group: only its members call all_reduce")
+        raise InputValueError(f"rank {dist.get_rank()} is not in the group: only its members call all_reduce")
     return merge_ranks(encode, None, group, torch.device("cpu"))

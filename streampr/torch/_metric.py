@@ -19,18 +19,17 @@ from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
-from .._accumulators import from_bytes
+from .._accumulators import from_bytes, settle, states_of
+from .._errors import InputError, InputTypeError, InputValueError
 from .._histogram import grid
 from ._distributed import as_bytes, as_tensor, merge_ranks
 
 _STATE_KEY = "accumulator"
 
 
-def _reworded(error: Exception) -> Exception:
-    """The same error, with the arguments called what torchmetrics calls them."""
-    if len(error.args) == 1 and isinstance(error.args[0], str):
-        error.args = (error.args[0].replace("y_true", "target").replace("y_score", "preds"),)
-    return error
+def _reword(error: InputError) -> None:
+    """Call the arguments what torchmetrics calls them."""
+    error.args = (str(error).replace("y_true", "target").replace("y_score", "preds"),)
 
 
 class AccumulatorMetric(Metric):
@@ -64,8 +63,8 @@ class AccumulatorMetric(Metric):
         def counted(*args: Any, **kwargs: Any) -> None:
             try:
                 update(*args, **kwargs)
-            except (ValueError, TypeError) as error:
-                _reworded(error)
+            except InputError as error:
+                _reword(error)
                 raise
             fields["_update_count"] += 1
             fields["_own_updates"] += 1
@@ -83,7 +82,7 @@ class AccumulatorMetric(Metric):
             self._settle()
             if self._range_warning and any(
                 len(state.keys) and (state.keys[0] < 0 or state.keys[-1] > grid.ONE)
-                for state in self.accumulator._states()
+                for state in states_of(self.accumulator)
             ):
                 self._warn_of_range()
             return compute(*args, **kwargs)
@@ -93,10 +92,9 @@ class AccumulatorMetric(Metric):
     def _settle(self) -> Any:
         """The accumulator, once it has reported any batch that a GPU dropped."""
         try:
-            with self.accumulator._lock:
-                self.accumulator._settle()
-        except (ValueError, TypeError) as error:
-            _reworded(error)
+            settle(self.accumulator)
+        except InputError as error:
+            _reword(error)
             raise
         return self.accumulator
 
@@ -164,7 +162,7 @@ class AccumulatorMetric(Metric):
         if isinstance(incoming_state, type(self)):
             incoming_state = incoming_state.metric_state
         if not isinstance(incoming_state, dict) or _STATE_KEY not in incoming_state:
-            raise ValueError(
+            raise InputValueError(
                 f"incoming_state is a {type(incoming_state).__name__} without an accumulator to merge: "
                 f"pass another streampr {type(self).__name__}, or its metric_state"
             )
@@ -239,7 +237,7 @@ class AccumulatorMetric(Metric):
             saved = state_dict.pop(key)
             try:
                 if not isinstance(saved, Tensor):
-                    raise TypeError(f"it is a {type(saved).__name__}, not the tensor that state_dict() gave")
+                    raise InputTypeError(f"it is a {type(saved).__name__}, not state_dict()'s tensor")
                 self._restart(self._empty + from_bytes(as_bytes(saved)), updates=1)
             except (ValueError, TypeError) as error:
                 error_msgs.append(f"{key} does not fit this {type(self).__name__}: {error}")

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from .. import MulticlassPRAccumulator, MultilabelPRAccumulator
 from .._accumulators import PRAccumulator
+from .._errors import InputTypeError, InputValueError
 from ._metric import AccumulatorMetric
 
 
@@ -21,11 +22,11 @@ def _take_options(kwargs: dict[str, Any], *names: str) -> dict[str, Any]:
 def _check_tensors(preds: Any, target: Any) -> None:
     for name, value in (("preds", preds), ("target", target)):
         if not isinstance(value, Tensor):
-            raise TypeError(f"{name} is a {type(value).__name__}: pass a tensor")
+            raise InputTypeError(f"{name} is a {type(value).__name__}: pass a tensor")
 
 
-def _refuse_shapes(preds: Tensor, target: Tensor, wanted: str) -> ValueError:
-    return ValueError(
+def _refuse_shapes(preds: Tensor, target: Tensor, wanted: str) -> InputValueError:
+    return InputValueError(
         f"preds has shape {tuple(preds.shape)} and target has shape {tuple(target.shape)}: "
         f"they must be {wanted}"
     )
@@ -46,7 +47,7 @@ class BinaryTask(AccumulatorMetric):
         kwargs: dict[str, Any],
     ) -> None:
         if normalization not in (None, "sigmoid", "softmax"):
-            raise ValueError(f"normalization is {normalization!r}: leave it out, as scores count as they are")
+            raise InputValueError(f"normalization is {normalization!r}: leave it out, as it does nothing")
         options = _take_options(kwargs, "pos_label")
         empty = PRAccumulator(pinned_thresholds=pins, ignore_index=ignore_index, **options)
         super().__init__(empty, ignore_index, validate_args, **kwargs)
@@ -75,7 +76,7 @@ class MulticlassTask(AccumulatorMetric):
         kwargs: dict[str, Any],
     ) -> None:
         if not isinstance(from_logits, bool | None):
-            raise TypeError(f"from_logits is {from_logits!r}: it must be True, False or None")
+            raise InputTypeError(f"from_logits is {from_logits!r}: it must be True, False or None")
         options = _take_options(kwargs)
         empty = MulticlassPRAccumulator(
             num_classes, pinned_thresholds=pins, ignore_index=ignore_index, **options

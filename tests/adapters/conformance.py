@@ -11,7 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytest
 
-from streampr import PRAccumulator, UndefinedMetricWarning
+from streampr import InputError, PRAccumulator, UndefinedMetricWarning
+from streampr._accumulators import options_of
 from tests.support import need
 
 INF = math.inf
@@ -116,13 +117,13 @@ class Conformance:
     @pytest.mark.parametrize("labels", [[2, 1, 2], ["y", "n", "y"]], ids=["numbers", "text"])
     def test_other_label_codes_need_pos_label(self, labels):
         self.requires(*["text"] * isinstance(labels[0], str))
-        with pytest.raises(ValueError, match="pos_label"):
+        with pytest.raises(InputError, match="pos_label"):
             self.value((labels, B[1]))
         if "options" not in self.lacks:
             assert self.value((labels, B[1]), pos_label=labels[0]) == 5 / 6
 
     def test_a_third_label_is_refused_in_any_batch(self):
-        with pytest.raises(ValueError, match="third label"):
+        with pytest.raises(InputError, match="third label"):
             self.value(B, ([1, -1], [0.5, 0.4]))
 
     def test_thresholds_are_inclusive_and_may_pass_nothing(self):
@@ -143,6 +144,6 @@ class Conformance:
         first = self.measure(arrays(B))
         assert self.value(([1, 0, 0, 0], [0.5] * 4)) == 1 / 4
         assert first.accumulator.average_precision() == pytest.approx(5 / 6)
-        more = PRAccumulator(ignore_index=first.accumulator._options.ignore_index)
+        more = PRAccumulator(ignore_index=options_of(first.accumulator).ignore_index)
         more.update([0], [0.95])
         assert first.accumulator.merge(more).average_precision() == pytest.approx(1 / 2)

@@ -161,6 +161,12 @@ def test_an_interrupted_evaluation_leaves_nothing(tmp_path):
     assert (metric.accumulator.n_positive, metric.accumulator.n_negative) == (15, 15)
 
 
+def test_a_released_pickle_opens_in_the_middle_of_an_evaluation():
+    metric = pickle.loads((ROOT / "tests/fixtures/huggingface-metric-1.pickle").read_bytes())
+    rest = transformers.EvalPrediction(np.array([[0.6, 0.4], [0.7, 0.3], [0.8, 0.2]]), np.array([0, 0, 1]))
+    assert metric(rest)["average_precision"] == pytest.approx(13 / 18)
+
+
 def test_the_example_keeps_the_best_checkpoint():
     example = runpy.run_path(str(ROOT / "examples" / "fine_tune.py"))
     state = example["trainer"].state

@@ -1,6 +1,7 @@
 """The metrics inside torch, torchmetrics and Lightning: collections, wrappers, casts and checkpoints."""
 
 import copy
+import inspect
 import io
 import pickle
 import runpy
@@ -251,6 +252,24 @@ def test_the_committed_checkpoint_opens():
         "multilabel": T([1 / 3, 5 / 6]),
     }
     torch.testing.assert_close(values, expected)
+
+
+def test_released_pickles_open_and_go_on():
+    stored = pickle.loads((ROOT / "tests/fixtures/torch-metrics-1.pickle").read_bytes())
+    metrics = stored["metrics"]
+    torch.testing.assert_close({name: each.compute() for name, each in metrics.items()}, stored["values"])
+    held = T([0.9, 0.8, 0.7, 0.4, 0.3, 0.2]), T([1, 0, 1, 0, 0, 1])
+    assert metrics["binary"](*B) == FIVE_SIXTHS and list(metrics["binary"].state_dict()) == ["accumulator"]
+    assert fed(metrics["collection"], B).compute()["a"] == metrics["binary"].compute() == exact(held, B)
+    logits = T([[0.0, 1], [0, -1]]), T([1, 0])
+    assert metrics["multiclass"](*logits).tolist() == [1, 1]
+    for metric in metrics.values():
+        metric.reset()
+
+
+def test_pickles_name_no_private_module_and_the_source_can_be_read():
+    assert b"streampr.torch._" not in pickle.dumps(MetricCollection([BinaryAveragePrecision()]))
+    assert inspect.getsource(BinaryAveragePrecision).startswith("class BinaryAveragePrecision")
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -6,7 +6,7 @@ import warnings
 
 import pytest
 
-from streampr import UndefinedMetricWarning
+from streampr import InputError, UndefinedMetricWarning
 from tests.oracle import average_precision_score
 from tests.support import need
 
@@ -287,7 +287,7 @@ def test_bad_input_changes_nothing(name, preds, target, message, call):
     ],
 )
 def test_bad_options(name, options, message):
-    with pytest.raises((ValueError, TypeError), match=message):
+    with pytest.raises(ValueError if "max_bin" in options else InputError, match=message):
         build(ours, name, **options)
 
 

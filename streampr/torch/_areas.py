@@ -7,6 +7,8 @@ from typing import Any, Literal
 
 from torch import Tensor
 
+from .._accumulators import many
+from .._errors import InputValueError
 from .._measures import averages
 from ._metric import AccumulatorMetric
 from ._tasks import BinaryTask, MulticlassTask, MultilabelTask
@@ -28,7 +30,7 @@ class _AveragePrecision(AccumulatorMetric):
 class _MeanAveragePrecision(_AveragePrecision):
     def _set_average(self, average: Average) -> None:
         if average not in ("micro", "macro", "weighted", "none", None):
-            raise ValueError(
+            raise InputValueError(
                 f"average is {average!r}: it must be 'macro', 'micro', 'weighted', 'none' or None"
             )
         self.average = average
@@ -38,7 +40,7 @@ class _MeanAveragePrecision(_AveragePrecision):
         average = None if self.average == "none" else self.average
         if self._is_step:
             # Most batches lack some classes, and a warning that names them would be new at every step.
-            table = self.accumulator._table(pooled=average == "micro")
+            table = many.class_table(self.accumulator, pooled=average == "micro")
             if table.n_positive.any():
                 return self._as_result(averages.average(table, average)[0])
         return self._as_result(self.accumulator.average_precision(average))
