@@ -6,6 +6,7 @@ from typing import Any
 
 from sortedcontainers import SortedSet
 
+from .._errors import InputValueError
 from ._times import duration, instant, spell_duration, spell_time
 
 MAX_STEPS = 10_000
@@ -18,7 +19,7 @@ def edge(value: Any, name: str, pane: int) -> int:
     before, rest = divmod(seconds, pane)
     if rest:
         edges = (f"{spell_time(each * pane)} ({each * pane})" for each in (int(before), int(before) + 1))
-        raise ValueError(
+        raise InputValueError(
             f"{name} is {spell_time(seconds)}, which is inside a pane of {spell_duration(pane)}: "
             f"the nearest edges are {' and '.join(edges)}"
         )
@@ -29,7 +30,7 @@ def whole_panes(value: Any, name: str, pane: int) -> int:
     count, rest = divmod(duration(value, name), pane)
     if rest:
         nearest = " or ".join(spell_duration(each * pane) for each in (count, count + 1) if each)
-        raise ValueError(
+        raise InputValueError(
             f"{name} is {value!r}, which is not whole panes of {spell_duration(pane)}: use {nearest}"
         )
     return count
@@ -41,7 +42,7 @@ def resolve(start: Any, end: Any, last: Any, pane: int, now: float, kept: Sorted
     stop = None if end is None else edge(end, "end", pane)
     if last is not None:
         if first is not None:
-            raise ValueError("start and last are both given: last counts back from end, or from now")
+            raise InputValueError("start and last are both given: last counts back from end, or from now")
         stop = int(now // pane) + 1 if stop is None else stop
         return stop - whole_panes(last, "last", pane), stop
     if first is None:
@@ -51,7 +52,7 @@ def resolve(start: Any, end: Any, last: Any, pane: int, now: float, kept: Sorted
     if stop is None:
         return first, max(kept[-1] + 1, first) if kept else first
     if first > stop:
-        raise ValueError(f"start, {spell_time(first * pane)}, is after end, {spell_time(stop * pane)}")
+        raise InputValueError(f"start, {spell_time(first * pane)}, is after end, {spell_time(stop * pane)}")
     return first, stop
 
 
@@ -64,7 +65,7 @@ def divide(span: Range, width: int, has_start: bool, has_end: bool, kept: Sorted
         # One stray row from long ago must not rule out a history of the rest.
         starts = SortedSet(pane - pane % width for pane in kept)
     if len(starts) > MAX_STEPS:
-        raise ValueError(
+        raise InputValueError(
             f"this history would have {len(starts):,} steps, and the limit is {MAX_STEPS:,}: "
             "pass a longer every, or a shorter range"
         )

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from .._errors import InputError, InputTypeError, InputValueError
 from .._input import real_number, whole_number
 from .._measures.shortfall import METRICS, Metric
 from ._columns import as_name, read_where, slice_names
@@ -16,16 +17,16 @@ from ._times import duration, instant
 def _share(value: Any, name: str) -> float:
     number = real_number(value, name)
     if not 0 <= number <= 1:
-        raise ValueError(f"{name} is {value!r}: it must be from 0 to 1")
+        raise InputValueError(f"{name} is {value!r}: it must be from 0 to 1")
     return number
 
 
 def read_period(value: Any) -> tuple[float, float]:
     if not isinstance(value, list | tuple) or len(value) != 2:
-        raise TypeError(f"reference is {value!r:.80}: a period is a pair, (start, end)")
+        raise InputTypeError(f"reference is {value!r:.80}: a period is a pair, (start, end)")
     start, end = instant(value[0], "the reference's start"), instant(value[1], "the reference's end")
     if start >= end:
-        raise ValueError(f"reference is {value!r}: its start must be before its end")
+        raise InputValueError(f"reference is {value!r}: its start must be before its end")
     return start, end
 
 
@@ -78,26 +79,24 @@ class AlertRule:
             self._check_choices()
             for field, value in {"name": name, **self._checked_values()}.items():
                 object.__setattr__(self, field, value)
-        except (TypeError, ValueError) as error:
-            raise (TypeError if isinstance(error, TypeError) else ValueError)(
-                f"alert {name!r}: {error}"
-            ) from None
+        except InputError as error:
+            raise type(error)(f"alert {name!r}: {error}") from None
 
     def _check_choices(self) -> None:
         if self.metric not in METRICS:
-            raise ValueError(
+            raise InputValueError(
                 f"metric is {self.metric!r:.80}: it must be one of {', '.join(map(repr, METRICS))}"
             )
         if self.metric == "average_precision" and self.threshold is not None:
-            raise ValueError(
+            raise InputValueError(
                 "average precision has no threshold: leave it out, or choose precision or recall"
             )
         if self.metric != "average_precision" and self.threshold is None:
-            raise ValueError(f"{self.metric} needs threshold, the score from which the model says yes")
+            raise InputValueError(f"{self.metric} needs threshold, the score from which the model says yes")
         if (self.floor is None) == (self.reference is None):
-            raise ValueError("give either floor, a number, or reference, a period")
+            raise InputValueError("give either floor, a number, or reference, a period")
         if self.reference is None and (self.tolerance or self.reference_model is not None):
-            raise ValueError("tolerance and reference_model go with reference, not with floor")
+            raise InputValueError("tolerance and reference_model go with reference, not with floor")
 
     def _checked_values(self) -> dict[str, Any]:
         checked = {
@@ -122,7 +121,9 @@ class AlertRule:
             if getattr(self, field) is not None:
                 checked[field] = check(getattr(self, field), field)
         if not 1e-9 <= self.false_alarm_rate <= 0.1:
-            raise ValueError(f"false_alarm_rate is {self.false_alarm_rate!r}: it must be from 1e-9 to 0.1")
+            raise InputValueError(
+                f"false_alarm_rate is {self.false_alarm_rate!r}: it must be from 1e-9 to 0.1"
+            )
         if self.threshold is not None and not math.isfinite(self.threshold):
-            raise ValueError(f"threshold is {self.threshold!r}: it must be finite")
+            raise InputValueError(f"threshold is {self.threshold!r}: it must be finite")
         return checked

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import re
+import warnings
 from datetime import date, datetime, timedelta, timezone
 from decimal import Decimal
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._errors import InputTypeError, InputValueError
 from .._histogram import Floats
 from ._columns import column
 
@@ -22,10 +24,13 @@ MAX_AHEAD = 366 * DAY
 _MAX_DURATION = 36_600 * DAY
 _UNITS = {"w": 7 * DAY, "d": DAY, "h": 3600, "m": 60, "min": 60, "s": 1}
 _TERM = r"(\d{1,12}(?:\.\d{1,12})?) ?(min|[wWdDhHmsS]) ?"
+#: A date written as one number, from 202510 to 20251026143000.
+_DATE_DIGITS = re.compile(r"(?:19[7-9]|20\d)\d(?:0[1-9]|1[0-2])(?:(?:0[1-9]|[12]\d|3[01])(?:[0-5]\d){0,3})?")
+_WRITE_DATES = "write a date as ISO 8601 text, such as '2025-01-31'"
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 
 
-class TimestampError(ValueError):
+class TimestampError(InputValueError):
     """Event times that cannot be right."""
 
     def __init__(self, message: str, rows: int = 1) -> None:
@@ -37,7 +42,9 @@ def duration(value: Any, name: str, least: int = 1) -> int:
     seconds: float | Decimal
     if isinstance(value, str):
         if not re.fullmatch(f"(?:{_TERM}){{1,5}}", value.strip()):
-            raise ValueError(f"{name} is {value!r:.80}: write a duration such as '30s', '15m', '1h' or '90d'")
+            raise InputValueError(
+                f"{name} is {value!r:.80}: write a duration such as '30s', '15m', '1h' or '90d'"
+            )
         seconds = sum(Decimal(count) * _UNITS[unit.lower()] for count, unit in re.findall(_TERM, value))
     elif isinstance(value, timedelta):
         seconds = value.total_seconds()
@@ -46,9 +53,11 @@ def duration(value: Any, name: str, least: int = 1) -> int:
     elif isinstance(value, numbers.Real) and not isinstance(value, bool):
         seconds = _as_float(value)
     else:
-        raise TypeError(f"{name} is {value!r:.80}: pass a duration such as '1h', seconds or a timedelta")
+        raise InputTypeError(f"{name} is {value!r:.80}: pass a duration such as '1h', seconds or a timedelta")
     if not least <= seconds <= _MAX_DURATION or seconds != int(seconds):
-        raise ValueError(f"{name} is {value!r:.80}: it must be whole seconds, from {least} s to 100 years")
+        raise InputValueError(
+            f"{name} is {value!r:.80}: it must be whole seconds, from {least} s to 100 years"
+        )
     return int(seconds)
 
 
@@ -102,12 +111,28 @@ def _seconds(value: Any, name: str, place: str = "") -> float:
         return _as_float(value)
     if value is None:
         return math.nan
-    raise TypeError(f"{name} is {value!r:.80}{place}: pass epoch seconds, a datetime or ISO 8601 text")
+    raise InputTypeError(f"{name} is {value!r:.80}{place}: pass epoch seconds, a datetime or ISO 8601 text")
+
+
+def _is_date_digits(seconds: float) -> bool:
+    return bool(_DATE_DIGITS.fullmatch(f"{seconds:.15g}"))
+
+
+def _warn_of_dates(seconds: Floats, name: str) -> None:
+    """Up to eight digits, a date written as a number is also a valid time in 1970."""
+    early = seconds[seconds < 1e8]
+    if len(early) and _is_date_digits(early[0]) and all(map(_is_date_digits, np.unique(early))):
+        taken = f"but a number is epoch seconds, so it is taken as {spell_time(early[0])}"
+        warnings.warn(
+            f"{name} is {early[0]:.0f}, which looks like a date, {taken}: {_WRITE_DATES}", stacklevel=4
+        )
 
 
 def _fault(seconds: float, latest: float) -> str:
     if math.isnan(seconds):
         return "missing"
+    if _is_date_digits(seconds):
+        return f"{seconds:.0f}, which looks like a date and not like epoch seconds ({_WRITE_DATES})"
     for unit, scale in (("milliseconds", 1e3), ("microseconds", 1e6), ("nanoseconds", 1e9)):
         if 1e8 < seconds / scale <= min(latest, 1e10):
             return f"{seconds:.0f}, which looks like {unit} (divide by {scale:,.0f} for seconds)"
@@ -121,7 +146,8 @@ def _fault(seconds: float, latest: float) -> str:
 def instant(value: Any, name: str) -> float:
     seconds = _seconds(value, name)
     if not EARLIEST <= seconds <= LATEST:
-        raise ValueError(f"{name} is {_fault(seconds, LATEST)}")
+        raise InputValueError(f"{name} is {_fault(seconds, LATEST)}")
+    _warn_of_dates(np.array([seconds]), name)
     return seconds
 
 
@@ -147,4 +173,5 @@ def event_times(value: Any, rows: int, now: float) -> Floats:
             "fix or drop the row; nothing of this batch was counted",
             int(wrong.sum()),
         )
+    _warn_of_dates(seconds, "time")
     return seconds
