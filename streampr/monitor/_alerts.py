@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from .._errors import InputTypeError, InputValueError
 from .._histogram import State
 from .._input import checked_pins
-from .._measures import Counts, defined
-from .._measures.shortfall import Judgement, judge, sample_size
+from .._measures import Counts, defined, shortfall
 from ._columns import read_where
 from ._ranges import Range, whole_panes
 from ._references import Period, Values, keep_reference, period_span, read_reference
@@ -31,13 +31,13 @@ _CLEARING_RISK = 0.1
 def checked_rules(rules: Any) -> tuple[AlertRule, ...]:
     rules = tuple(rules) if isinstance(rules, Iterable) else (rules,)
     if len(rules) > MAX_RULES:
-        raise ValueError(f"alerts has {len(rules):,} rules: the limit is {MAX_RULES:,}")
+        raise InputValueError(f"alerts has {len(rules):,} rules: the limit is {MAX_RULES:,}")
     names = set()
     for rule in rules:
         if not isinstance(rule, AlertRule):
-            raise TypeError(f"alerts holds {rule!r:.80}: pass a list of AlertRule")
+            raise InputTypeError(f"alerts holds {rule!r:.80}: pass a list of AlertRule")
         if rule.name in names:
-            raise ValueError(f"two alerts are named {rule.name!r}: each needs a name of its own")
+            raise InputValueError(f"two alerts are named {rule.name!r}: each needs a name of its own")
         names.add(rule.name)
     return rules
 
@@ -59,8 +59,8 @@ class Watch(NamedTuple):
                     rule.reference_model or rule.model, span, read_where(rule.where), tuple(rule.by or ())
                 )
             return cls(rule, whole_panes(spell_duration(rule.window), "window", pane), period)
-        except ValueError as error:
-            raise ValueError(f"alert {rule.name!r}: {error}") from None
+        except InputValueError as error:
+            raise InputValueError(f"alert {rule.name!r}: {error}") from None
 
 
 def fit_to_rules(settings: Settings, rules: tuple[AlertRule, ...]) -> Settings:
@@ -184,7 +184,7 @@ class Alerts:
                 return f"There is no model named {name!r}."
         try:
             view.catalog.models[rule.model].check_names((*(rule.where or ()), *(rule.by or ())))
-        except ValueError as error:
+        except InputValueError as error:
             return f"The {error}."
         return None
 
@@ -203,9 +203,9 @@ class Alerts:
         return f"No label has come since {since}, and {labelling.waiting:,} predictions wait for one."
 
 
-def _judge(rule: AlertRule, each: _Slice, risk: float) -> Judgement:
+def _judge(rule: AlertRule, each: _Slice, risk: float) -> shortfall.Judgement:
     limit = each.reference or rule.floor or 0.0
-    return judge(each.counts, rule.metric, rule.threshold, limit, rule.tolerance, risk)
+    return shortfall.judge(each.counts, rule.metric, rule.threshold, limit, rule.tolerance, risk)
 
 
 def _identity(status: Report) -> tuple[Any, ...]:
@@ -229,7 +229,7 @@ def _shortage(rule: AlertRule, each: _Slice) -> str | None:
     slack = 0.5 if each.before.get("state") in (OK, FIRING) else 1.0
     for whose, counts in (("window", each.counts), ("reference", each.reference)):
         if counts is not None:
-            positives, flagged = sample_size(counts, rule.threshold)
+            positives, flagged = shortfall.sample_size(counts, rule.threshold)
             if positives < rule.min_positives * slack:
                 return f"The {whose} has {positives:,.0f} positives, and {rule.min_positives:,} are needed."
             if rule.metric == "precision" and not flagged:
@@ -242,7 +242,7 @@ def _shortage(rule: AlertRule, each: _Slice) -> str | None:
     return None
 
 
-def _explain(rule: AlertRule, verdict: Judgement, firing: bool) -> str:
+def _explain(rule: AlertRule, verdict: shortfall.Judgement, firing: bool) -> str:
     what = rule.metric.replace("_", " ").capitalize() + (
         "" if rule.threshold is None else f" at {rule.threshold:g}"
     )

@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from .._accumulators import PRAccumulator, from_states
+from .._accumulators import PRAccumulator, from_states, state_of
+from .._errors import InputValueError
 from .._input import real_number, whole_number
 from . import _reports as reports
 from ._alerts import Alerts
@@ -27,7 +28,7 @@ Filter = Mapping[str, Any] | None
 
 def _threshold(value: Any) -> float | None:
     if value is not None and not math.isfinite(value := real_number(value, "threshold")):
-        raise ValueError(f"threshold is {value!r}: it must be finite")
+        raise InputValueError(f"threshold is {value!r}: it must be finite")
     return value
 
 
@@ -155,7 +156,7 @@ class Queries:
 
     def _reference(self, view: View, reference: Any, model: str, where: Where) -> Reference:
         if isinstance(reference, PRAccumulator):
-            return Reference(state := reference._state(), state)
+            return Reference(state := state_of(reference), state)
         span = period_span(read_period(reference), self._settings.pane)
         period, cache = Period(as_name(model, "reference_model"), span, where), view.cache
         # A chart asks for the same reference at every step.
@@ -164,7 +165,7 @@ class Queries:
         slices = cache["reference"]
         if slices is None:
             kept = spell_time(view.catalog.horizon * self._settings.pane)
-            raise ValueError(
+            raise InputValueError(
                 f"the reference begins before {kept}, and retention has dropped what lay there: "
                 "pass a later period, or a PRAccumulator saved from window()"
             )

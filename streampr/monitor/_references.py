@@ -8,7 +8,7 @@ import json
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from .._accumulators import PRAccumulator, from_bytes, from_states
+from .._accumulators import PRAccumulator, from_bytes, from_states, state_of
 from .._histogram import State
 from ._columns import Where
 from ._ranges import Range, edge
@@ -43,7 +43,7 @@ def _encode(state: State) -> str:
 
 
 def _decode(text: str) -> State:
-    return from_bytes(base64.b64decode(text))._state()
+    return state_of(from_bytes(base64.b64decode(text)))
 
 
 def _from_panes(view: View, period: Period) -> Iterator[tuple[Values, PaneSum]]:

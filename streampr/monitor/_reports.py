@@ -5,9 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from .._histogram import State
-from .._measures import Counts, curve, defined, drift, estimate
-from .._measures.confidence import ap_interval
-from .._measures.summary import summary
+from .._measures import Counts, confidence, curve, defined, drift, estimate, summary
 from ._ranges import Range
 from ._sums import PaneSum
 
@@ -25,10 +23,10 @@ def times(span: Range | None, pane: int) -> Report:
 
 def performance(tally: PaneSum, span: Range | None, pane: int, now: float, threshold: float | None) -> Report:
     counts, coverage = Counts(tally.labelled()), tally.coverage()
-    interval = ap_interval(counts)
+    interval = confidence.ap_interval(counts)
     report = {
         **times(span, pane),
-        **summary(counts),
+        **summary.summary(counts),
         "average_precision_ci_lower": defined(interval.lower),
         "average_precision_ci_upper": defined(interval.upper),
         "n_predictions": coverage.predictions,

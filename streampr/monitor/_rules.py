@@ -9,7 +9,7 @@ from typing import Any
 
 from .._errors import InputError, InputTypeError, InputValueError
 from .._input import real_number, whole_number
-from .._measures.shortfall import METRICS, Metric
+from .._measures import shortfall
 from ._columns import as_name, read_where, slice_names
 from ._times import duration, instant
 
@@ -57,7 +57,7 @@ class AlertRule:
 
     name: str
     _: KW_ONLY
-    metric: Metric = "average_precision"
+    metric: shortfall.Metric = "average_precision"
     threshold: float | None = None
     floor: float | None = None
     reference: tuple[Any, Any] | None = None
@@ -83,9 +83,9 @@ class AlertRule:
             raise type(error)(f"alert {name!r}: {error}") from None
 
     def _check_choices(self) -> None:
-        if self.metric not in METRICS:
+        if self.metric not in shortfall.METRICS:
             raise InputValueError(
-                f"metric is {self.metric!r:.80}: it must be one of {', '.join(map(repr, METRICS))}"
+                f"metric is {self.metric!r:.80}: it must be one of {', '.join(map(repr, shortfall.METRICS))}"
             )
         if self.metric == "average_precision" and self.threshold is not None:
             raise InputValueError(
