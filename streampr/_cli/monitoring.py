@@ -1,4 +1,4 @@
-"""The commands ``serve``, ``backfill`` and ``demo``: their options. The work is in ``streampr._server``."""
+"""The commands ``serve``, ``backfill`` and ``demo``: their options."""
 
 from __future__ import annotations
 
@@ -72,8 +72,7 @@ def _add_config(parser: argparse.ArgumentParser) -> None:
 
 def _serve(args: argparse.Namespace) -> int:
     with needs("streampr serve", extra="monitor"):
-        from .._server.config import load_config
-        from .._server.run import serve
+        from .._server import load_config, serve
     serve(args.db, args.host, args.port, load_config(args.config))
     return 0
 
@@ -81,8 +80,8 @@ def _serve(args: argparse.Namespace) -> int:
 def _backfill(args: argparse.Namespace) -> int:
     with needs("streampr backfill", extra="monitor"):
         from .._files import choose
-        from .._server import backfill
-        from .._server.config import load_config
+        from .._server import load_config
+        from . import backfill
     _check_backfill(args)
     config = load_config(args.config)
     with reading.opened(args.files, args) as reader:
@@ -91,7 +90,7 @@ def _backfill(args: argparse.Namespace) -> int:
             name = getattr(args, option.replace("-", "_"))
             return name and reader.find(name, f"--{option}")
 
-        layout = backfill.Layout(
+        recipe = backfill.Recipe(
             # Labelled rows need no ids, and a column that only looks like them could drop rows as repeats.
             id=column("id") or (None if args.score and args.label else choose.identifier(reader)),
             score=column("score"),
@@ -104,11 +103,11 @@ def _backfill(args: argparse.Namespace) -> int:
             model="default" if args.model is None else args.model,
             pos_label=args.pos_label,
         )
-        if args.score and not layout.time:
+        if args.score and not recipe.time:
             reader.note("there is no column of times, so the rows count as of now: --time names one")
         into = backfill.into_database if args.url is None else backfill.into_service
         with into(args.db if args.url is None else args.url, config) as target:
-            totals = backfill.load(reader, layout, target)
+            totals = backfill.load(reader, recipe, target)
     for kind, total in totals.items():
         print(f"{kind}: {total['received']:,} read, {total['changed']:,} new or changed")
     return 0
@@ -127,6 +126,6 @@ def _check_backfill(args: argparse.Namespace) -> None:
 
 def _demo(args: argparse.Namespace) -> int:
     with needs("streampr demo", extra="monitor"):
-        from .._server.demo import serve_demo
+        from .._server import serve_demo
     serve_demo(args.host, args.port)
     return 0

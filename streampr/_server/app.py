@@ -16,10 +16,12 @@ from fastapi.responses import FileResponse, JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from .._errors import InputError
 from .._optional import needs
 from .._version import __version__
+from .._wire import strict_json
 from ..monitor import StoreError, StoreFullError
-from . import answers
+from . import shapes
 from .guards import Guards
 from .metrics import Exporter
 from .routes import router
@@ -45,7 +47,7 @@ def create_app(service: Service, token: str | None) -> FastAPI:
     app.state.service = service
     app.include_router(router)
     app.add_middleware(Guards, token=token, allowed_hosts=service.config.server.allowed_hosts)
-    for kind in (HTTPException, RequestValidationError, ValueError, TypeError, StoreError, ClientDisconnect):
+    for kind in (HTTPException, RequestValidationError, InputError, StoreError, ClientDisconnect):
         app.add_exception_handler(kind, _refuse)
     app.add_exception_handler(Exception, _refuse)
     _add_dashboard(app)
@@ -56,7 +58,9 @@ def create_app(service: Service, token: str | None) -> FastAPI:
         """Gauges and counters in Prometheus's text format."""
         return Response(exporter.text(), media_type="text/plain; version=0.0.4; charset=utf-8")
 
-    @app.get("/healthz", operation_id="health", responses={c: {"model": answers.Health} for c in (200, 503)})
+    @app.get(
+        "/healthz", operation_id="health", responses={c: {"model": shapes.HealthShape} for c in (200, 503)}
+    )
     async def health() -> Response:
         """503 while the periodic check of the database and the alerts fails. It needs no token."""
         failing = service.tasks["checks"].error is not None
@@ -89,7 +93,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
     elif isinstance(error, RequestValidationError):
         fault = error.errors()[0]
         status, reason = 422, f"{fault['loc'][1]}: {fault['msg']}"
-    elif isinstance(error, ValueError | TypeError):
+    elif isinstance(error, InputError):
         status, reason = 422, str(error)
     elif isinstance(error, StoreError):
         status, reason = 507 if isinstance(error, StoreFullError) else 503, str(error)
@@ -97,4 +101,4 @@ async def _refuse(request: Request, error: Exception) -> Response:
         status, reason = 400, "the body was cut short"
     else:
         status, reason = 500, "an internal error: the service's log has the details"
-    return Response(answers.to_json({"error": reason}), status, headers, "application/json")
+    return Response(strict_json({"error": reason}), status, headers, "application/json")

@@ -26,10 +26,9 @@ from pydantic import (
     model_validator,
 )
 
-from ..monitor import AlertRule, Monitor
-from ..monitor._times import duration, instant
+from .._wire import KINDS
+from ..monitor import AlertRule, Monitor, duration, instant
 from .guards import host_name
-from .messages import KINDS
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -122,7 +121,7 @@ Seconds = Annotated[int, PlainValidator(_as_value_error(lambda value: duration(v
 Topics = list[Annotated[str, AfterValidator(_topic)]]
 
 
-class Table(BaseModel):
+class Section(BaseModel):
     model_config = ConfigDict(strict=True, frozen=True, arbitrary_types_allowed=True)
 
     @model_validator(mode="before")
@@ -131,36 +130,36 @@ class Table(BaseModel):
         return _checked_keys(table, cls.model_fields)
 
 
-class Server(Table):
+class ServerSection(Section):
     token_file: str | None = None
     allowed_hosts: list[Annotated[str, AfterValidator(_host)]] = []
     check_every: Seconds = 60
 
 
-class Model(Table):
+class ModelSection(Section):
     threshold: FiniteFloat | None = None
     reference: Annotated[tuple[float, float], PlainValidator(_as_value_error(_period))] | None = None
     reference_model: str | None = None
 
 
-class Metrics(Table):
+class MetricsSection(Section):
     windows: list[Annotated[str, AfterValidator(_window)]] | None = None
     worst_slices: int = Field(default=20, ge=0)
 
 
-class Webhook(Table):
+class WebhookSection(Section):
     url: str
     headers: dict[str, str] = {}
 
 
-class Kafka(Table):
+class KafkaSection(Section):
     predictions: Topics = []
     labels: Topics = []
     rows: Topics = []
     client: Annotated[dict[str, str | int | float | bool], BeforeValidator(_flattened)]
 
     @model_validator(mode="after")
-    def _check(self) -> Kafka:
+    def _check(self) -> KafkaSection:
         topics = [topic for kind in KINDS for topic in getattr(self, kind)]
         if not topics or len(set(topics)) < len(topics):
             raise ValueError("name at least one topic under predictions, labels or rows, and none twice")
@@ -169,17 +168,17 @@ class Kafka(Table):
         return self
 
 
-class Config(Table):
+class Config(Section):
     monitor: Annotated[dict[str, Any], PlainValidator(_monitor_options)] = {}
-    server: Server = Server()
-    models: dict[str, Model] = {}
+    server: ServerSection = ServerSection()
+    models: dict[str, ModelSection] = {}
     alerts: list[Annotated[Any, PlainValidator(_as_value_error(_alert_rule))]] = []
-    metrics: Metrics = Metrics()
-    webhook: Webhook | None = None
-    kafka: Kafka | None = None
+    metrics: MetricsSection = MetricsSection()
+    webhook: WebhookSection | None = None
+    kafka: KafkaSection | None = None
 
-    def model(self, name: str) -> Model:
-        return self.models.get(name) or Model()
+    def model(self, name: str) -> ModelSection:
+        return self.models.get(name) or ModelSection()
 
     def token(self) -> str | None:
         """The token in ``token_file``, or else in the environment."""

@@ -12,10 +12,12 @@ from collections import defaultdict
 from contextlib import nullcontext
 from typing import Any, NamedTuple
 
+from .._errors import InputError
 from .._optional import needs
+from .._wire import KINDS, Message, Scored, decode
 from ..monitor import Feed, Monitor
-from .config import Kafka, expand
-from .messages import KINDS, Message, Scored, parse
+from .config import KafkaSection, expand
+from .intake import apply, joined, shape
 from .tasks import Task, log
 
 with needs("the Kafka source", extra="kafka"):
@@ -42,7 +44,7 @@ def _position(topic: str, partition: int) -> str:
 class KafkaSource(Task):
     name = "kafka"
 
-    def __init__(self, monitor: Monitor, settings: Kafka) -> None:
+    def __init__(self, monitor: Monitor, settings: KafkaSection) -> None:
         super().__init__()
         for key in _FIXED.keys() & settings.client.keys():
             raise ValueError(f"{key} cannot be set in [kafka.client]: the database keeps the offsets")
@@ -51,7 +53,7 @@ class KafkaSource(Task):
             self._consumer = Consumer({**_DEFAULTS, **given, **_FIXED, "logger": log.getChild("kafka")})
         except KafkaException as error:
             raise ValueError(f"[kafka.client]: {error.args[0].str()}") from None
-        self._monitor = monitor
+        self._monitor, self._feed = monitor, Feed(monitor)
         self._kinds = {topic: KINDS[kind] for kind in KINDS for topic in getattr(settings, kind)}
         self._assigned: set[tuple[str, int]] = set()
         self._started_at: dict[tuple[str, int], int] = {}
@@ -88,7 +90,7 @@ class KafkaSource(Task):
         if not partitions:
             raise ConnectionError(f"no such topic: {', '.join(self._missing)}")
         if partitions != self._assigned:
-            stored = Feed(self._monitor).positions("kafka/")
+            stored = self._feed.positions("kafka/")
             self._started_at = {key: stored.get(_position(*key), 0) for key in partitions}
             # An offset of 0 is stored where the reader must start again from whatever is left.
             self._consumer.assign(
@@ -119,25 +121,25 @@ class KafkaSource(Task):
                 continue
             try:
                 message = self._parse(record)
-            except ValueError as fault:
+            except InputError as fault:
                 refused.append((record, fault))
             else:
                 by_model[message.kind, getattr(message, "model", None)].append(Parsed(record, message))
-        with Feed(self._monitor).transaction():
+        with self._feed.transaction():
             for record, reason in refused:
                 self._set_aside(record, reason)
             for parsed in by_model.values():
-                for _, run in itertools.groupby(parsed, _shape):
+                for _, run in itertools.groupby(parsed, lambda each: shape(each.message)):
                     self._apply(list(run))
             for key, offset in offsets.items():
-                Feed(self._monitor).set_position(_position(*key), offset)
+                self._feed.set_position(_position(*key), offset)
             for record in lost:
                 self._note_gap(record.topic(), record.partition())
         if lost:
             self._assigned = set()
 
     def _parse(self, record: Any) -> Message:
-        message = parse(self._kinds[record.topic()], record.value())
+        message = decode(self._kinds[record.topic()], record.value())
         if isinstance(message, Scored) and message.time is None:
             # The record's own time, unlike the clock, is the same when it is read again.
             _, milliseconds = record.timestamp()
@@ -148,9 +150,9 @@ class KafkaSource(Task):
         """Write the messages in one call. If that is refused, halve them until the bad ones stand alone."""
         try:
             # A failed attempt at several must leave no trace, not even in the counters of refusals.
-            with Feed(self._monitor).transaction() if len(run) > 1 else nullcontext():
-                _joined([parsed.message for parsed in run]).apply(self._monitor)
-        except (ValueError, TypeError) as fault:
+            with self._feed.transaction() if len(run) > 1 else nullcontext():
+                apply(joined([parsed.message for parsed in run]), self._monitor)
+        except InputError as fault:
             if len(run) == 1:
                 self._set_aside(run[0].record, fault)
             else:
@@ -159,38 +161,12 @@ class KafkaSource(Task):
 
     def _set_aside(self, record: Any, fault: Exception) -> None:
         place = f"{record.topic()}/{record.partition()}/{record.offset()}"
-        Feed(self._monitor).set_aside("kafka", place, str(fault), record.value())
+        self._feed.set_aside("kafka", place, str(fault), record.value())
 
     def _note_gap(self, topic: str, partition: int) -> None:
         name = _position(topic, partition)
-        place = f"{topic}/{partition}/{Feed(self._monitor).positions(name).get(name, 0)}"
+        place = f"{topic}/{partition}/{self._feed.positions(name).get(name, 0)}"
         reason = "the broker no longer has this offset: reading goes on from the oldest message that it has"
         log.warning("kafka %s: %s", place, reason)
-        Feed(self._monitor).set_aside("kafka", place, reason, b"")
-        Feed(self._monitor).set_position(name, 0)
-
-
-def _shape(parsed: Parsed) -> Any:
-    """Neighbours of one shape can be written as one batch. One with a ``batch_id`` stays by itself."""
-    fields = vars(parsed.message)
-    alone = fields.get("batch_id") is not None and id(parsed.message)
-    return fields.get("slices", {}).keys(), fields.get("weight") is None, fields.get("pos_label"), alone
-
-
-def _joined(messages: list[Any]) -> Message:
-    first = messages[0]
-    if len(messages) == 1:
-        return first
-
-    def join(columns: list[Any]) -> list[Any]:
-        return [
-            value
-            for column, message in zip(columns, messages, strict=True)
-            for value in (column if isinstance(column, list) else [column] * len(message))
-        ]
-
-    names = [name for name in (*first.per_row, "time") if getattr(first, name, None) is not None]
-    fields: dict[str, Any] = {name: join([getattr(m, name) for m in messages]) for name in names}
-    if isinstance(first, Scored):
-        fields["slices"] = {name: join([m.slices[name] for m in messages]) for name in first.slices}
-    return first.model_copy(update=fields)
+        self._feed.set_aside("kafka", place, reason, b"")
+        self._feed.set_position(name, 0)

@@ -17,14 +17,15 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ..monitor._times import duration
-from .answers import State
+from .._errors import InputError
+from ..monitor import duration
 from .service import Service
+from .shapes import State
 
 #: Each gauge's name, the key that holds its value, and its help.
-Table = dict[str, tuple[str, str]]
+Gauges = dict[str, tuple[str, str]]
 
-_WINDOW: Table = {
+_WINDOW: Gauges = {
     "average_precision": ("average_precision", "Average precision of the labelled rows."),
     "average_precision_ci_lower": ("average_precision_ci_lower", "Lower end of the 95% interval of AP."),
     "average_precision_ci_upper": ("average_precision_ci_upper", "Upper end of the 95% interval of AP."),
@@ -40,15 +41,15 @@ _WINDOW: Table = {
     "score_drift_ks": ("ks", "Kolmogorov-Smirnov distance of the scores from the reference."),
     "estimated_average_precision": ("estimated_average_precision", "From scores; blind to concept drift."),
 }
-_SLICE: Table = {
+_SLICE: Gauges = {
     "slice_average_precision": ("average_precision", "Average precision of one of the worst slices."),
     "slice_positives": ("n_positive", "Positives in that slice."),
 }
-_MODEL: Table = {
+_MODEL: Gauges = {
     "waiting_predictions": ("n_waiting", "Predictions that wait for a label."),
     "last_label_timestamp_seconds": ("last_label_time", "When a label last reached this model."),
 }
-_ALERT: Table = {
+_ALERT: Gauges = {
     "alert_value": ("value", "The figure that the alert judged."),
     "alert_limit": ("limit", "The limit that it must not fall below."),
 }
@@ -70,10 +71,10 @@ _COUNTERS = {
     "set_aside_messages": "Messages set aside.",
 }
 
-Rows = list[tuple[dict[str, str], dict[str, Any]]]
+Samples = list[tuple[dict[str, str], dict[str, Any]]]
 
 
-def _gauges(table: Table, rows: Rows) -> Iterator[Metric]:
+def _gauges(table: Gauges, rows: Samples) -> Iterator[Metric]:
     for name, (key, meaning) in table.items():
         family = GaugeMetricFamily(f"streampr_{name}", meaning)
         for labels, values in rows:
@@ -145,8 +146,8 @@ class Exporter(Collector):
     def _read_windows(self) -> Iterator[Metric]:
         monitor, worst = self._service.monitor, self._service.config.metrics.worst_slices
         models = monitor.models()
-        windows: Rows = []
-        slices: Rows = []
+        windows: Samples = []
+        slices: Samples = []
         for about in models:
             for name, seconds in self._windows.items():
                 labels = {"model": about["model"], "window": name}
@@ -167,12 +168,12 @@ class Exporter(Collector):
             return report
         try:
             return {**self._service.drift(span), **report}
-        except ValueError:
+        except InputError:
             # A reference that has expired must not take the other metrics with it.
             return {**dict.fromkeys(["psi", "ks", "estimated_average_precision"]), **report}
 
     def _alert_gauges(self) -> Iterator[Metric]:
-        rows: Rows = [
+        rows: Samples = [
             ({"rule": alert["rule"], "model": alert["model"], "slice": _slice_label(alert["slice"])}, alert)
             for alert in self._service.monitor.alerts()
         ]

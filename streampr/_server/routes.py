@@ -7,14 +7,17 @@ import re
 import time
 from typing import Annotated, Any
 
+import msgspec
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.security import HTTPBearer
 
+from .._errors import InputValueError
 from .._version import __version__
+from .._wire import KINDS, Message, decode, strict_json
 from ..monitor import Feed
-from . import answers
-from .messages import KINDS, Message, parse
+from . import shapes
+from .intake import apply
 from .service import Service
 
 MAX_DRIFT_STEPS = 400
@@ -34,13 +37,13 @@ router = APIRouter(
     prefix="/v1",
     # The guards check the token. This only describes it.
     dependencies=[Depends(HTTPBearer(auto_error=False))],
-    responses={code: {"model": answers.Error, "description": "Refused"} for code in ("4XX", "5XX")},
+    responses={code: {"model": shapes.ErrorShape, "description": "Refused"} for code in ("4XX", "5XX")},
     generate_unique_id_function=lambda route: route.name,
 )
 
 
 def _json(value: Any) -> Response:
-    return Response(answers.to_json(value), media_type="application/json")
+    return Response(strict_json(value), media_type="application/json")
 
 
 def _number_or_text(text: str | None) -> float | str | None:
@@ -89,9 +92,9 @@ def _reads(path: str, answer: Any, *names: str, span: bool = True, **options: An
                 continue
             if key not in known:
                 there_are = ", ".join((*known, "where[NAME]") if span else known) or "none"
-                raise ValueError(f"{key!r:.80} is not a parameter of this route, which has {there_are}")
+                raise InputValueError(f"{key!r:.80} is not a parameter of this route, which has {there_are}")
             if key != "by" and len(request.query_params.getlist(key)) > 1:
-                raise ValueError(f"{key} is given more than once")
+                raise InputValueError(f"{key} is given more than once")
 
     extra = {"parameters": [_WHERE_PARAMETER]} if span else None
     return router.get(
@@ -101,8 +104,8 @@ def _reads(path: str, answer: Any, *names: str, span: bool = True, **options: An
 
 def _writes(kind: type[Message]) -> None:
     def write(service: Service, body: bytes) -> Response:
-        message = parse(kind, body)
-        return _json({"received": len(message), "changed": message.apply(service.monitor)})
+        message = decode(kind, body)
+        return _json({"received": len(message), "changed": apply(message, service.monitor)})
 
     async def receive(request: Request, service: TheService) -> Response:
         if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
@@ -110,16 +113,17 @@ def _writes(kind: type[Message]) -> None:
         if request.headers.get("content-encoding", "identity") != "identity":
             raise HTTPException(415, "send the body uncompressed")
         if request.query_params:
-            raise ValueError("this route has no parameters: every field goes in the body")
+            raise InputValueError("this route has no parameters: every field goes in the body")
         # Parsing a large batch would hold up every other request.
         return await run_in_threadpool(write, service, await request.body())
 
-    body = {"required": True, "content": {"application/json": {"schema": kind.model_json_schema()}}}
+    schema = msgspec.json.schema(kind)["$defs"][kind.__name__]
+    body = {"required": True, "content": {"application/json": {"schema": schema}}}
     router.post(
         f"/{kind.kind}",
         name=f"send_{kind.kind}",
         description=kind.__doc__,
-        response_model=answers.Receipt,
+        response_model=shapes.ReceiptShape,
         openapi_extra={"requestBody": body},
     )(receive)
 
@@ -132,13 +136,13 @@ def _threshold(service: Service, span: dict[str, Any], given: float | None) -> f
     return service.config.model(span["model"]).threshold if given is None else given
 
 
-@_reads("/window", answers.Report, "threshold")
+@_reads("/window", shapes.ReportShape, "threshold")
 def window(service: TheService, span: Span, threshold: Threshold = None) -> Response:
     """The figures of one window. With no range, it is all that is kept."""
     return _json(service.monitor.report(**span, threshold=_threshold(service, span, threshold)))
 
 
-@_reads("/history", answers.History, "every", "threshold", "drift")
+@_reads("/history", shapes.HistoryShape, "every", "threshold", "drift")
 def history(
     service: TheService,
     span: Span,
@@ -151,13 +155,15 @@ def history(
     steps = service.monitor.history(**span, every=_number_or_text(every), threshold=threshold)
     if drift:
         if len(steps) > MAX_DRIFT_STEPS:
-            raise ValueError(f"drift takes up to {MAX_DRIFT_STEPS} steps, not {len(steps):,}: raise every")
+            raise InputValueError(
+                f"drift takes up to {MAX_DRIFT_STEPS} steps, not {len(steps):,}: raise every"
+            )
         for step in steps:
             step["drift"] = service.drift({**span, "start": step["start"], "end": step["end"], "last": None})
     return _json({"steps": steps})
 
 
-@_reads("/slices", answers.Slices, "by", "threshold")
+@_reads("/slices", shapes.SlicesShape, "by", "threshold")
 def slices(
     service: TheService,
     span: Span,
@@ -169,7 +175,7 @@ def slices(
     return _json({"slices": service.monitor.by_slice(by, **span, threshold=threshold)})
 
 
-@_reads("/curve", answers.Curve, "max_points")
+@_reads("/curve", shapes.CurveShape, "max_points")
 def curve(service: TheService, span: Span, max_points: Annotated[int, Query(ge=2)] = 500) -> Response:
     """The precision-recall curve of a window, with the confusion matrix at each point."""
     accumulator = service.monitor.window(**span)
@@ -188,7 +194,7 @@ def state(service: TheService, span: Span) -> Response:
     return Response(service.monitor.window(**span).to_bytes(), media_type="application/octet-stream")
 
 
-@_reads("/drift", answers.Drift, "reference_start", "reference_end", "reference_model")
+@_reads("/drift", shapes.DriftShape, "reference_start", "reference_end", "reference_model")
 def drift(
     service: TheService,
     span: Span,
@@ -198,18 +204,18 @@ def drift(
 ) -> Response:
     """Score drift and an estimate of AP, which need no labels. The reference defaults to the config's."""
     if (reference_start is None) != (reference_end is None):
-        raise ValueError("give both reference_start and reference_end, or neither")
+        raise InputValueError("give both reference_start and reference_end, or neither")
     reference = (_number_or_text(reference_start), _number_or_text(reference_end))
     return _json(service.drift(span, None if reference_start is None else reference, reference_model))
 
 
-@_reads("/alerts", answers.Alerts, span=False)
+@_reads("/alerts", shapes.AlertsShape, span=False)
 def alerts(service: TheService) -> Response:
     """The state of each rule and slice at the latest check."""
     return _json({"alerts": service.monitor.alerts()})
 
 
-@_reads("/alerts/events", answers.Events, "after", "limit", span=False)
+@_reads("/alerts/events", shapes.EventsShape, "after", "limit", span=False)
 def alert_events(
     service: TheService,
     after: Annotated[int, Query(ge=0, lt=2**53, description="The last id that you have seen.")] = 0,
@@ -219,7 +225,7 @@ def alert_events(
     return _json({"events": service.monitor.alert_events(after=after, limit=limit)})
 
 
-@_reads("/models", answers.Models, span=False)
+@_reads("/models", shapes.ModelsShape, span=False)
 def models(service: TheService) -> Response:
     """Each model's kept range, slices and settings."""
     found = service.monitor.models()
@@ -229,7 +235,7 @@ def models(service: TheService) -> Response:
     return _json({"models": found})
 
 
-@_reads("/status", answers.Status, span=False)
+@_reads("/status", shapes.StatusShape, span=False)
 def status(service: TheService) -> Response:
     """The monitor's options and counters, and the health of the background tasks."""
     tasks = {name: {"error": t.error, "last_success": t.last_success} for name, t in service.tasks.items()}
@@ -237,7 +243,7 @@ def status(service: TheService) -> Response:
     return _json({"version": __version__, "time": time.time(), **about})
 
 
-@_reads("/set-aside", answers.SetAside, "limit", span=False)
+@_reads("/set-aside", shapes.SetAsideShape, "limit", span=False)
 def set_aside(service: TheService, limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> Response:
     """Kafka messages that could not be counted, and events that the webhook's receiver refused."""
     messages = Feed(service.monitor).messages_set_aside(limit)

@@ -8,12 +8,10 @@ import socket
 import sys
 from typing import Any
 
-import uvicorn
-
+from .._optional import needs
+from .._wire import is_loopback
 from ..monitor import Monitor
-from .app import create_app
 from .config import TOKEN_VARIABLE, Config
-from .guards import is_loopback
 from .service import running
 from .tasks import log
 
@@ -44,6 +42,10 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
 
 
 def serve_on(listener: socket.socket, monitor: Monitor, config: Config, token: str | None) -> None:
+    with needs("streampr serve", extra="monitor"):
+        import uvicorn
+
+        from .app import create_app
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     log.setLevel(logging.INFO)
     with running(monitor, config) as service:

@@ -7,9 +7,11 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from .._errors import InputValueError
 from ..monitor import Monitor
+from .checks import Checks
 from .config import Config
-from .tasks import Checks, Task
+from .tasks import Task
 from .webhook import WebhookSender
 
 
@@ -27,7 +29,7 @@ class Service:
             settings = self.config.model(span["model"])
             reference, reference_model = settings.reference, reference_model or settings.reference_model
         if reference is None:
-            raise ValueError(
+            raise InputValueError(
                 f"the model {span['model']!r} has no reference period: set reference in its table under "
                 "[models], or give /v1/drift reference_start and reference_end"
             )

@@ -7,8 +7,6 @@ import threading
 import time
 from typing import Any
 
-from ..monitor import Monitor
-
 log = logging.getLogger("streampr")
 
 _LONGEST_RETRY = 60.0
@@ -46,7 +44,7 @@ class Task:
                 wait, retry = self.step(), 0.5
             except Exception as error:
                 if str(error) != self.error:
-                    expected = isinstance(error, OSError | ValueError)
+                    expected = isinstance(error, OSError)
                     log.error("%s failed and will try again: %s", self.name, error, exc_info=not expected)
                 self.error = str(error)
                 wait, retry = retry, min(2 * retry, _LONGEST_RETRY)
@@ -54,26 +52,3 @@ class Task:
                 if self.warning != self.error:
                     log.warning("%s: %s", self.name, self.warning or "works again")
                 self.error, self.last_success = self.warning, time.time()
-
-
-class Checks(Task):
-    """Expires what is due and judges the alert rules."""
-
-    name = "checks"
-
-    def __init__(self, monitor: Monitor, every: float) -> None:
-        super().__init__()
-        self._monitor, self._every = monitor, every
-
-    def step(self) -> float:
-        self._monitor.upkeep()
-        for event in self._monitor.check_alerts():
-            log.info("%s", describe(event))
-        return self._every
-
-
-def describe(event: dict[str, Any]) -> str:
-    """An alert's change of state, on one line."""
-    subject = "".join(f", {name}={value}" for name, value in event["slice"].items())
-    state = event["state"].replace("_", " ")
-    return " ".join(f"[{state}] {event['rule']} (model {event['model']}{subject}): {event['reason']}".split())

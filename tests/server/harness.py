@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 
@@ -64,21 +65,10 @@ def scored_rows(n, seed=0, gap=2.0):
     return labels.astype(int), np.round(1 / (1 + np.exp(-rng.normal(gap * (labels - 0.5)))), 3)
 
 
-class Running:
-    def __init__(self, process, log):
-        self.process, self._log = process, log
-
-        def address():
-            assert process.poll() is None, self.log
-            return re.search(r"serving at (\S+)\n", self.log)
-
-        self.url = eventually(address)[1]
-        self.port = int(self.url.rpartition(":")[2])
-        self.http = httpx.Client(base_url=self.url, timeout=60, trust_env=False)
-
-    @property
-    def log(self):
-        return self._log.read_text()
+class Connection:
+    def __init__(self, url):
+        self.url, self.port = url, int(url.rpartition(":")[2])
+        self.http = httpx.Client(base_url=url, timeout=60, trust_env=False, verify=False)
 
     def get(self, route, **params):
         response = self.http.get(f"/v1/{route}", params=params)
@@ -89,6 +79,21 @@ class Running:
         response = self.http.post(f"/v1/{route}", json=plain(fields))
         assert response.status_code == 200, response.text
         return response.json()
+
+
+class Running(Connection):
+    def __init__(self, process, log):
+        self.process, self._log = process, log
+
+        def address():
+            assert process.poll() is None, self.log
+            return re.search(r"serving at (\S+)\n", self.log)
+
+        super().__init__(eventually(address)[1])
+
+    @property
+    def log(self):
+        return self._log.read_text()
 
     def kill(self):
         self.process.kill()
@@ -115,6 +120,33 @@ def started(folder, *args, env=None, **options):
     finally:
         process.kill()
         process.wait()
+
+
+@contextmanager
+def in_process():
+    """The same service on a thread: quicker to start, and open to patches."""
+    import uvicorn
+
+    from streampr._server.app import create_app
+    from streampr._server.config import Config
+    from streampr._server.service import running
+
+    config = Config()
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        config.open_monitor(None) as monitor,
+        running(monitor, config) as service,
+    ):
+        server = uvicorn.Server(uvicorn.Config(create_app(service, None), log_config=None))
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        connection = Connection(f"http://127.0.0.1:{listener.getsockname()[1]}")
+        try:
+            with connection.http:
+                yield connection
+        finally:
+            server.should_exit = True
+            thread.join()
 
 
 def serving(folder, config="", *args, **options):

@@ -120,7 +120,7 @@ def test_bad_messages_are_set_aside_and_their_neighbours_count(tmp_path, cluster
 
 
 def test_counts_are_undone_if_the_offsets_cannot_be_stored(tmp_path, cluster, monkeypatch):
-    from streampr._server.config import Kafka
+    from streampr._server.config import KafkaSection
     from streampr._server.kafka import KafkaSource
 
     cluster.send("r", [{"label": 1, "score": 0.5}] * 8)
@@ -129,13 +129,34 @@ def test_counts_are_undone_if_the_offsets_cannot_be_stored(tmp_path, cluster, mo
         def fail(*args):
             raise StoreFullError("the disk is full")
 
-        monkeypatch.setattr(monitor, "_set_position", fail)
-        with KafkaSource(monitor, Kafka(rows=["r"], client={"bootstrap.servers": cluster.address})) as source:
+        monkeypatch.setattr(Feed, "set_position", fail)
+        with KafkaSource(
+            monitor, KafkaSection(rows=["r"], client={"bootstrap.servers": cluster.address})
+        ) as source:
             assert eventually(lambda: source.error) == "the disk is full"
             assert monitor.window().n_positive == 0
             monkeypatch.undo()
             eventually(lambda: sum(Feed(monitor).positions("kafka/").values()) == 8)
         assert monitor.window().n_positive == 8
+
+
+@pytest.mark.parametrize("fault", [ValueError, TypeError])
+def test_a_fault_of_ours_skips_no_message(cluster, monkeypatch, caplog, fault):
+    from streampr._server.config import KafkaSection
+    from streampr._server.kafka import KafkaSource
+
+    def fail(*args, **options):
+        raise fault("a bug")
+
+    cluster.send("r", [{"label": 1, "score": 0.5}] * 2, partition=0)
+    monkeypatch.setattr(Monitor, "update", fail)
+    settings = KafkaSection(rows=["r"], client={"bootstrap.servers": cluster.address})
+    with Monitor() as monitor, KafkaSource(monitor, settings) as source:
+        assert "a bug" in eventually(lambda: source.error)
+        assert "Traceback" in caplog.text
+        monkeypatch.undo()
+        eventually(lambda: monitor.window().n_positive == 2)
+        assert monitor.counters()["set_aside_messages"] == 0
 
 
 def test_messages_that_the_broker_has_dropped_are_reported(tmp_path, cluster):

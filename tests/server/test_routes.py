@@ -13,7 +13,7 @@ from streampr.monitor import Monitor
 from tests.oracle import average_precision_score
 
 from ..support import need
-from .harness import DAY, MARCH, ODD_NAMES, eventually, run, scored_rows, serving
+from .harness import DAY, MARCH, ODD_NAMES, eventually, in_process, run, scored_rows, serving
 
 N = 3000
 LABELS, SCORES = scored_rows(N)
@@ -231,7 +231,9 @@ def test_a_bad_question_is_told_why(service, url, status, words):
 
 def test_any_message_is_taken_or_refused_with_a_reason():
     """Any other error would be a 500, and would hold up a Kafka partition for ever."""
-    from streampr._server.messages import KINDS, parse
+    from streampr._errors import InputError
+    from streampr._server import apply
+    from streampr._wire import KINDS, decode
 
     rng = random.Random(0)
     odd = [None, True, 0, -1, 2**63, -(2**70), 10**400, 1e308, 5e-324, math.inf, math.nan, 1.5, [], {}, [[]]]
@@ -253,18 +255,30 @@ def test_any_message_is_taken_or_refused_with_a_reason():
     with Monitor() as monitor:
         for _ in range(3000):
             kind = rng.choice(list(KINDS.values()))
-            body = {name: [value, value] for name, value in good.items() if name in kind.model_fields}
-            name, value = rng.choice(list(kind.model_fields)), rng.choice(odd)
+            body = {name: [value, value] for name, value in good.items() if name in kind.__struct_fields__}
+            name, value = rng.choice(list(kind.__struct_fields__)), rng.choice(odd)
             value = rng.choice([value, [value, value], [good.get(name, "a"), value]])
             body[name] = {str(rng.choice(odd)): value} if name == "slices" else value
             try:
-                parse(kind, json.dumps(body).encode()).apply(monitor)
+                apply(decode(kind, json.dumps(body).encode()), monitor)
                 taken += 1
-            except (ValueError, TypeError) as error:
+            except InputError as error:
                 assert 10 < len(str(error)) < 700
         assert 100 < taken < 2900
         for about in monitor.models():
             assert monitor.report(model=about["model"])["n_predictions"] >= 0
+
+
+@pytest.mark.parametrize("fault", [ValueError, TypeError])
+def test_a_fault_of_ours_is_no_refusal(monkeypatch, caplog, fault):
+    def fail(*args, **options):
+        raise fault("a bug")
+
+    monkeypatch.setattr(Monitor, "update", fail)
+    with in_process() as service:
+        response = service.http.post("/v1/rows", json={"label": 1, "score": 0.5})
+        assert (response.status_code, "a bug" in response.text) == (500, False)
+        eventually(lambda: f"{fault.__name__}: a bug" in caplog.text)
 
 
 def test_openapi_describes_what_the_routes_do(service):

@@ -1,12 +1,9 @@
-"""What the routes answer: its shape, for OpenAPI, and its spelling in strict JSON."""
+"""The shapes of the routes' answers, for OpenAPI."""
 
 from __future__ import annotations
 
-import json
-import math
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from pydantic import BaseModel, Field
 
 Time = Annotated[float, Field(description="Epoch seconds.")]
@@ -14,33 +11,18 @@ Score = float | Literal["Infinity", "-Infinity"]
 State = Literal["ok", "firing", "not_enough_data", "labels_stalled"]
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | np.ndarray):
-        return [_plain(item) for item in (value.tolist() if isinstance(value, np.ndarray) else value)]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    return value
-
-
-def to_json(value: Any) -> bytes:
-    """JSON has no NaN or infinity: the first becomes null, and the second a string."""
-    return json.dumps(_plain(value), separators=(",", ":"), allow_nan=False).encode()
-
-
-class Error(BaseModel):
+class ErrorShape(BaseModel):
     error: str
 
 
-class Receipt(BaseModel):
+class ReceiptShape(BaseModel):
     """The rows are on disk."""
 
     received: int
     changed: int = Field(description="The rows that changed something. A repeat does not.")
 
 
-class Drift(BaseModel):
+class DriftShape(BaseModel):
     """The scores against those of the reference period, and the AP that its calibration predicts."""
 
     start: Time | None
@@ -57,7 +39,7 @@ class Drift(BaseModel):
     note: str
 
 
-class Report(BaseModel):
+class ReportShape(BaseModel):
     """One window. The fields from ``threshold`` on are there if a threshold is given or configured."""
 
     start: Time | None
@@ -91,23 +73,23 @@ class Report(BaseModel):
     tn: float | None = None
 
 
-class Step(Report):
-    drift: Drift | None = None
+class StepShape(ReportShape):
+    drift: DriftShape | None = None
 
 
-class History(BaseModel):
-    steps: list[Step] = Field(description="Oldest first.")
+class HistoryShape(BaseModel):
+    steps: list[StepShape] = Field(description="Oldest first.")
 
 
-class SliceReport(Report):
+class SliceReportShape(ReportShape):
     slice: dict[str, str]
 
 
-class Slices(BaseModel):
-    slices: list[SliceReport] = Field(description="Lowest AP first.")
+class SlicesShape(BaseModel):
+    slices: list[SliceReportShape] = Field(description="Lowest AP first.")
 
 
-class Curve(BaseModel):
+class CurveShape(BaseModel):
     """True points of the curve, at descending thresholds."""
 
     average_precision: float | None
@@ -121,7 +103,7 @@ class Curve(BaseModel):
     fpr: list[float | None]
 
 
-class Alert(BaseModel):
+class AlertShape(BaseModel):
     rule: str
     model: str
     metric: str
@@ -141,21 +123,21 @@ class Alert(BaseModel):
     checked: Time
 
 
-class Alerts(BaseModel):
-    alerts: list[Alert]
+class AlertsShape(BaseModel):
+    alerts: list[AlertShape]
 
 
-class Event(Alert):
+class EventShape(AlertShape):
     id: int
     previous: State | None
     time: Time
 
 
-class Events(BaseModel):
-    events: list[Event] = Field(description="Oldest first.")
+class EventsShape(BaseModel):
+    events: list[EventShape] = Field(description="Oldest first.")
 
 
-class Model(BaseModel):
+class ModelShape(BaseModel):
     model: str
     start: Time | None
     end: Time | None
@@ -167,24 +149,24 @@ class Model(BaseModel):
     reference: tuple[Time, Time] | None
 
 
-class Models(BaseModel):
-    models: list[Model]
+class ModelsShape(BaseModel):
+    models: list[ModelShape]
 
 
-class TaskStatus(BaseModel):
+class TaskStatusShape(BaseModel):
     error: str | None
     last_success: Time | None
 
 
-class Status(BaseModel):
+class StatusShape(BaseModel):
     version: str
     time: Time
     options: dict[str, Any] = Field(description="The monitor's options, with durations in seconds.")
     counters: dict[str, int]
-    tasks: dict[str, TaskStatus]
+    tasks: dict[str, TaskStatusShape]
 
 
-class MessageSetAside(BaseModel):
+class MessageSetAsideShape(BaseModel):
     id: int
     time: Time
     source: str
@@ -193,9 +175,9 @@ class MessageSetAside(BaseModel):
     payload: str = Field(description="Its first 64 KiB, with bytes that are not UTF-8 escaped.")
 
 
-class SetAside(BaseModel):
-    messages: list[MessageSetAside] = Field(description="Newest first.")
+class SetAsideShape(BaseModel):
+    messages: list[MessageSetAsideShape] = Field(description="Newest first.")
 
 
-class Health(BaseModel):
+class HealthShape(BaseModel):
     status: Literal["ok", "failing"]

@@ -5,31 +5,37 @@ from __future__ import annotations
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._files.columns import Column, Groups, Ids, Scores, Weights
-from .._files.labels import _BAD, _MISSING, Labels
-from .._files.reader import Chunk, Reader
-from .._files.times import Times
+from .._files import (
+    Chunk,
+    FileColumn,
+    FileReader,
+    GroupColumn,
+    IdColumn,
+    LabelColumn,
+    ScoreColumn,
+    TimeColumn,
+    WeightColumn,
+)
+from .._server import TOKEN_VARIABLE, Config, apply
+from .._wire import Endpoint, LabelledRows, LateLabels, Message, Predictions, encode
 from ..monitor import Feed, StoreLockedError
-from .config import TOKEN_VARIABLE, Config
-from .messages import LateLabels, Message, Predictions, Rows
-from .outbound import checked_url, fetch
 
 _BATCH_ROWS = 10_000
 
 
-class Target(NamedTuple):
+class Destination(NamedTuple):
     options: dict[str, Any]
-    #: Takes the kind and the fields of one message, and returns the number of rows that changed something.
-    write: Callable[[type[Message], dict[str, Any]], int]
+    #: Takes a message, and returns the number of rows that changed something.
+    write: Callable[[Message], int]
 
 
-class Layout(NamedTuple):
+class Recipe(NamedTuple):
     """The names of the columns to read, and what holds for every row."""
 
     id: str | None
@@ -43,31 +49,8 @@ class Layout(NamedTuple):
     pos_label: str | None
 
 
-class _Labels(Labels):
-    """1, 0, or -1 for a row without a label: the monitor's ignored one, or with ids an empty cell."""
-
-    def __init__(self, name: str, layout: Layout, ignore_index: Any) -> None:
-        super().__init__(name, layout.pos_label, optional=True)
-        self._has_ids = layout.id is not None
-        self._ignored = None if ignore_index is None else self._key(str(ignore_index))
-        if self._ignored == self._positive:
-            self._ignored = None
-
-    def check_sample(self, source: str, sample: Sequence[str]) -> None:
-        super().check_sample(source, [text for text in sample if self._key(text) != self._ignored])
-
-    def _learn(self, counts: Counter[str]) -> None:
-        super()._learn(Counter({text: n for text, n in counts.items() if self._key(text) != self._ignored}))
-
-    def _code(self, text: str) -> int:
-        if self._key(text) == self._ignored:
-            return _MISSING
-        code = super()._code(text)
-        return _BAD if code == _MISSING and not self._has_ids else code
-
-
 @contextmanager
-def into_database(path: str, config: Config) -> Iterator[Target]:
+def into_database(path: str, config: Config) -> Iterator[Destination]:
     """One transaction: after an error, the database is as it was."""
     try:
         monitor = config.open_monitor(path)
@@ -76,36 +59,36 @@ def into_database(path: str, config: Config) -> Iterator[Target]:
             f"{path} is in use by another writer: if that is a service, give its --url"
         ) from None
     with monitor, Feed(monitor).transaction():
-        yield Target(monitor.options, lambda kind, fields: kind.model_construct(**fields).apply(monitor))
+        yield Destination(monitor.options, lambda message: apply(message, monitor))
 
 
 @contextmanager
-def into_service(url: str, config: Config) -> Iterator[Target]:
-    base, token = checked_url(url, "--url").rstrip("/"), config.token()
-    headers = {"Authorization": f"Bearer {token}"} if token else {}
+def into_service(url: str, config: Config) -> Iterator[Destination]:
+    token = config.token()
+    service = Endpoint(url, "--url", {"Authorization": f"Bearer {token}"} if token else {}, timeout=300)
     sent = 0
 
     def ask(route: str, body: bytes | None, wanted: str) -> Any:
-        status, answer = fetch(f"{base}/v1/{route}", body, headers, timeout=300)
+        response, answer = service.fetch("POST" if body else "GET", f"/v1/{route}", body)
+        status = response.status_code
         try:
             reply = json.loads(answer)[wanted if status == 200 else "error"]
         except (ValueError, KeyError, TypeError):
-            raise ValueError(f"{base} is not a streampr service: it answered with status {status}") from None
+            raise ValueError(f"{url} is not a streampr service: it answered with status {status}") from None
         if status == 401:
             raise ValueError(f"the service needs its token: set {TOKEN_VARIABLE} to it")
         if status != 200:
             raise ValueError(f"the service refused: {reply}")
         return reply
 
-    def write(kind: type[Message], fields: dict[str, Any]) -> int:
+    def write(message: Message) -> int:
         nonlocal sent
-        body = json.dumps(fields, default=np.ndarray.tolist, ensure_ascii=False, separators=(",", ":"))
-        changed = ask(kind.kind, body.encode(), "changed")
-        sent += len(fields[kind.per_row[0]])
+        changed = ask(message.kind, encode(message), "changed")
+        sent += len(message)
         return changed
 
     try:
-        yield Target(ask("status", None, "options"), write)
+        yield Destination(ask("status", None, "options"), write)
     except (ValueError, OSError) as error:
         if not sent:
             raise
@@ -114,64 +97,66 @@ def into_service(url: str, config: Config) -> Iterator[Target]:
         ) from None
 
 
-def load(reader: Reader, layout: Layout, target: Target) -> dict[str, dict[str, int]]:
+def load(reader: FileReader, recipe: Recipe, target: Destination) -> dict[str, dict[str, int]]:
     """For each kind of message, the rows read and those of them that changed something."""
-    if layout.pos_label is None and target.options["pos_label"] is not None:
-        layout = layout._replace(pos_label=str(target.options["pos_label"]))
+    if recipe.pos_label is None and target.options["pos_label"] is not None:
+        recipe = recipe._replace(pos_label=str(target.options["pos_label"]))
     totals: dict[str, dict[str, int]] = {}
     ignore_index = target.options["ignore_index"]
-    for kind, fields in _messages(reader, layout, ignore_index):
+    for kind, fields in _messages(reader, recipe, ignore_index):
         if "label" in fields and ignore_index == 0:
             fields["label"] = np.where(fields["label"], 1, -1)  # the monitor would skip False
         total = totals.setdefault(kind.kind, {"received": 0, "changed": 0})
-        total["changed"] += target.write(kind, fields)
+        total["changed"] += target.write(kind(**fields))
         total["received"] += len(fields[kind.per_row[0]])
     return totals
 
 
 def _messages(
-    reader: Reader, layout: Layout, ignore_index: Any
+    reader: FileReader, recipe: Recipe, ignore_index: Any
 ) -> Iterator[tuple[type[Message], dict[str, Any]]]:
     readers: dict[str, Any] = {
-        "id": Ids,
-        "score": Scores,
-        "label": lambda name: _Labels(name, layout, ignore_index),
-        "time": Times,
-        "weight": Weights,
-        "model_column": Groups,
+        "id": IdColumn,
+        "score": ScoreColumn,
+        "label": lambda name: LabelColumn(
+            name, recipe.pos_label, ignored=ignore_index, allow_empty=bool(recipe.id)
+        ),
+        "time": TimeColumn,
+        "weight": WeightColumn,
+        "model_column": GroupColumn,
     }
-    columns = {field: make(name) for field, make in readers.items() if (name := getattr(layout, field))}
-    slices = {name: Groups(column) for name, column in layout.slices.items()}
+    columns = {field: make(name) for field, make in readers.items() if (name := getattr(recipe, field))}
+    slices = {name: GroupColumn(column) for name, column in recipe.slices.items()}
     seen: Counter[str] = Counter()
     for chunk in reader.read([*columns.values(), *slices.values()]):
         values, groups = _arrays(chunk, columns), _arrays(chunk, slices)
         models = values.pop("model_column", None)
-        labels = values.pop("label") if layout.id and layout.label else None
-        for model, rows in _batches(len(chunk), models, layout.model) if layout.score else ():
-            if not layout.id and not len(rows := rows[values["label"][rows] >= 0]):
+        labels = values.pop("label") if recipe.id and recipe.label else None
+        for model, rows in _batches(len(chunk), models, recipe.model) if recipe.score else ():
+            if not recipe.id and not len(rows := rows[values["label"][rows] >= 0]):
                 continue
             fields = {field: array[rows] for field, array in values.items()}
             sliced = {name: array[rows] for name, array in groups.items()}
-            if not layout.id:
+            if not recipe.id:
                 fields["label"] = fields["label"] > 0
                 # Rows without ids are known by their content. Equal batches in one run are numbered.
                 digest = _digest(model, [*fields.items(), *sorted(sliced.items())])
                 seen[digest] += 1
                 fields["batch_id"] = f"backfill-{digest}-{seen[digest]}"
                 fields["pos_label"] = True
-            yield Predictions if layout.id else Rows, {**fields, "model": model, "slices": sliced}
+            yield Predictions if recipe.id else LabelledRows, {**fields, "model": model, "slices": sliced}
         if labels is not None:
             for rows in _split(np.flatnonzero(labels >= 0)):
                 yield LateLabels, {"id": values["id"][rows], "label": labels[rows] > 0, "pos_label": True}
 
 
-def _arrays(chunk: Chunk, columns: Mapping[str, Column]) -> dict[str, Any]:
+def _arrays(chunk: Chunk, columns: Mapping[str, FileColumn]) -> dict[str, Any]:
     arrays = {}
     for field, column in columns.items():
         array = chunk[column]
-        if isinstance(column, Groups):
+        if isinstance(column, GroupColumn):
             array = column.texts(array)
-        elif isinstance(column, Times):
+        elif isinstance(column, TimeColumn):
             array = array.astype("datetime64[us]").astype(np.int64) / 1e6
         arrays[field] = array
     return arrays
