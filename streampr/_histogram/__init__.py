@@ -5,7 +5,7 @@ from .envelope import FormatError, Reader, require
 from .grid import Floats, Keys
 from .histogram import Histogram, Rows, merge_states
 from .numpy_store import NEGATIVE, POSITIVE, SKIPPED
-from .state import MAX_BINS, MAX_OMITTED, MAX_PINS, MAX_WEIGHT, MIN_BINS, State, check_total
+from .state import MAX_BINS, MAX_OMITTED, MAX_PINS, MAX_WEIGHT, MIN_BINS, Squares, State, check_total
 from .store import KERNEL
 from .subtract import subtract
 
@@ -27,6 +27,7 @@ __all__ = [
     "Reader",
     "Rows",
     "ScoreDtype",
+    "Squares",
     "State",
     "check_total",
     "codec",

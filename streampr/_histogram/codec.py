@@ -15,11 +15,12 @@ from numpy.typing import NDArray
 from . import dtypes, grid
 from .envelope import Reader, require
 from .grid import Floats, Keys
-from .state import MAX_OMITTED, MAX_WEIGHT, State
+from .state import MAX_OMITTED, MAX_WEIGHT, SQUARES_BINS, Squares, State, most_learned
 
 _FIXED = struct.Struct("<BBBQQd")  # level, dtype, flags, bins, omitted, missed
 _SQUARES = struct.Struct("<hH")  # power of two, bytes of the odd factor
-_FRACTIONAL, _FLOAT_COUNTS = 1, 2
+_FRACTIONAL, _FLOAT_COUNTS, _ADAPTIVE, _SQUARED = 1, 2, 4, 8
+_LEARNED = struct.Struct("<H")
 _DTYPES = (None, *dtypes.SCORE_DTYPES)
 _FIRST_HALF = -grid.INFINITY >> 1
 _NO_STEP = 63
@@ -64,15 +65,19 @@ def _read_keys(reader: Reader, count: int) -> Keys:
     return (np.cumsum(steps << powers) + _FIRST_HALF) << 1 | (heads >> 6 & 1)
 
 
-def _pack_counts(positive: Floats, negative: Floats) -> bytes:
-    """Four bits for each count, and what exceeds them as a varint."""
+def _pack_counts(positive: Floats, negative: Floats, as_floats: bool) -> bytes:
+    """Unless as floats, four bits for each count, and what exceeds them as a varint."""
+    if as_floats:
+        return np.concatenate([positive, negative]).astype("<f8").tobytes()
     sides = positive.astype(np.int64), negative.astype(np.int64)
     heads = np.minimum(sides[0], _SMALL) << 4 | np.minimum(sides[1], _SMALL)
     rest = (_pack_varints(side[side >= _SMALL] - _SMALL) for side in sides)
     return heads.astype(np.uint8).tobytes() + b"".join(rest)
 
 
-def _read_counts(reader: Reader, count: int) -> list[Floats]:
+def _read_counts(reader: Reader, count: int, as_floats: bool) -> list[Floats]:
+    if as_floats:
+        return list(np.frombuffer(reader.take(16 * count), "<f8").astype(np.float64).reshape(2, -1))
     heads = np.frombuffer(reader.take(count), np.uint8)
     sides = []
     for small in (heads >> 4, heads & _SMALL):
@@ -102,41 +107,65 @@ def encode(state: State) -> bytes:
     largest = max(state.positive.max(initial=0), state.negative.max(initial=0))
     as_floats = state.fractional or largest > 2**53
     flags = _FRACTIONAL * state.fractional | _FLOAT_COUNTS * bool(as_floats)
+    flags |= _ADAPTIVE * state.adaptive | _SQUARED * (state.squares is not None)
     dtype = _DTYPES.index(state.dtype)
-    return b"".join(
-        [
-            _FIXED.pack(state.level, dtype, flags, len(state.keys), state.omitted, state.missed),
-            _pack_squares(state.positive_squares),
-            _pack_squares(state.negative_squares),
-            _pack_keys(state.keys),
-            np.concatenate([state.positive, state.negative]).astype("<f8").tobytes()
-            if as_floats
-            else _pack_counts(state.positive, state.negative),
-        ]
-    )
+    parts = [
+        _FIXED.pack(state.level, dtype, flags, len(state.keys), state.omitted, state.missed),
+        _pack_squares(state.positive_squares),
+        _pack_squares(state.negative_squares),
+        _pack_keys(state.keys),
+        _pack_counts(state.positive, state.negative, as_floats),
+    ]
+    if state.adaptive:
+        parts += [_LEARNED.pack(len(state.learned)), _pack_keys(state.learned)]
+    if squares := state.squares:
+        parts += [bytes([squares.level]), _pack_counts(squares.positive, squares.negative, as_floats)]
+    return b"".join(parts)
 
 
 def decode(reader: Reader, max_bins: int | None, pins: tuple[float, ...]) -> State:
     level, dtype, flags, count, omitted, missed = reader.unpack(_FIXED)
     require(level <= (grid.MAX_LEVEL if max_bins else 0), "its level is impossible")
-    require(dtype < len(_DTYPES) and flags <= _FRACTIONAL | _FLOAT_COUNTS, "it has an unknown dtype or flag")
+    require(dtype < len(_DTYPES) and flags < 2 * _SQUARED, "it has an unknown dtype or flag")
     require(omitted <= MAX_OMITTED and 0 <= missed < math.inf, "a count of rows is out of range")
     # A pin has four grid points, and each can split an open bin in three.
-    require(max_bins is None or count <= max_bins + 8 * len(pins), "it has more bins than its budget")
+    room = most_learned(max_bins) if max_bins and level and flags & _ADAPTIVE else 0
+    require(
+        max_bins is None or count <= max_bins + 8 * len(pins) + 2 * room, "it has more bins than its budget"
+    )
     squares = _read_squares(reader), _read_squares(reader)
     keys = _read_keys(reader, count)
-    if flags & _FLOAT_COUNTS:
-        positive, negative = np.frombuffer(reader.take(16 * count), "<f8").astype(np.float64).reshape(2, -1)
-    else:
-        positive, negative = _read_counts(reader, count)
+    as_floats = bool(flags & _FLOAT_COUNTS)
+    positive, negative = _read_counts(reader, count, as_floats)
     fractional = bool(flags & _FRACTIONAL)
     state = State(
         max_bins, pins, level, keys, positive, negative, _DTYPES[dtype], fractional, missed, omitted, *squares
     )
+    if flags & _ADAPTIVE:
+        (n_learned,) = reader.unpack(_LEARNED)
+        require(n_learned <= room, "it has learned more points than it may")
+        state = state._replace(adaptive=True, learned=_read_keys(reader, n_learned))
+        require(_are_in_order(state.learned), "its learned points are out of order")
     with np.errstate(all="ignore"):
         _check_bins(state)
         _check_weights(state)
+        return _read_stretches(reader, state, as_floats) if flags & _SQUARED else state
+
+
+def _read_stretches(reader: Reader, state: State, as_floats: bool) -> State:
+    (level,) = reader.take(1)
+    require(state.level <= level <= grid.MAX_LEVEL, "the level of its squared weights is impossible")
+    keys = state.coarsened(level)[0]
+    require(len(keys) <= SQUARES_BINS, "its squared weights have more bins than their budget")
+    sides = _read_counts(reader, len(keys), as_floats)
+    state = state.with_squares(Squares(level, keys, *sides))
+    require(state.squares and not np.signbit(sides).any(), "its squared weights do not add up")
     return state
+
+
+def _are_in_order(keys: Keys) -> bool:
+    in_range = not len(keys) or (keys[0] >= -grid.INFINITY and keys[-1] <= grid.INFINITY)
+    return bool(in_range and (keys[1:] > keys[:-1]).all())
 
 
 def _check_bins(state: State) -> None:
@@ -144,11 +173,10 @@ def _check_bins(state: State) -> None:
     if not len(keys):
         return
     require(state.dtype, "it has bins but no dtype")
-    in_range = keys[0] >= -grid.INFINITY and keys[-1] <= grid.INFINITY
-    require(in_range and (keys[1:] > keys[:-1]).all(), "its bins are out of order")
+    require(_are_in_order(keys), "its bins are out of order")
     # The lowest score that a bin could hold must fall into that bin.
     lowest = keys if state.dtype == "float64" else grid.to_ordinals(state.thresholds())
-    on_grid = grid.bin_keys(lowest, state.level, dtypes.pin_points(state.pins)) == keys
+    on_grid = grid.bin_keys(lowest, state.level, state.points) == keys
     require(on_grid.all(), "a bin is not on the grid")
     if state.max_bins and len(keys) > state.max_bins:
         unpinned = len(np.unique(grid.bin_keys(keys, state.level)))

@@ -85,3 +85,33 @@ def bin_keys(ordinals: Keys, level: int, pins: Keys = NO_PINS) -> Keys:
 
 def is_open(keys: Keys, level: int, pins: Keys = NO_PINS) -> NDArray[np.bool_]:
     return point_at_or_below(keys, level, pins) != keys
+
+
+def run_starts(keys: Keys) -> NDArray[np.intp]:
+    """Where each run of equal keys begins."""
+    return np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]])[: len(keys)])
+
+
+def positions(ordinals: Keys) -> Floats:
+    """Roughly where the scores lie on an axis along which the points of each level are evenly spaced."""
+    places = ordinals + np.where(ordinals >= ONE, float(2 * HALF - ONE), 0.0)
+    where, folded = _folded(ordinals)
+    places[where] = folded + float(2 * HALF)
+    return places
+
+
+def coarsest_between(low: Keys, high: Keys) -> Keys:
+    """For each pair, the point above ``low`` and at most ``high`` that stays on the grid the longest."""
+
+    def roundest(low: Keys, high: Keys) -> Keys:
+        differing = (low ^ high) & _MAGNITUDE
+        for shift in (1, 2, 4, 8, 16, 32):
+            differing |= differing >> shift
+        return high & ~(differing >> 1)
+
+    points = roundest(low, high)
+    where = np.flatnonzero((low >= HALF) & (high < ONE))
+    points[where] = _unfold(roundest(_folded(low[where])[1], _folded(high[where])[1]))
+    for fixed in (ONE, HALF, 0):
+        points[(low < fixed) & (high >= fixed)] = fixed
+    return points

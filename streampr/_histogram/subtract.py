@@ -6,9 +6,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from . import dtypes, grid
+from . import grid
 from .grid import Floats
-from .state import State
+from .state import Squares, State
 
 _ROUNDING = 1e-9
 _NOT_COUNTED = "cannot take back rows that were never counted"
@@ -37,11 +37,12 @@ def _possible_squares(squares: Fraction, side: Floats, fractional: bool) -> Frac
 def subtract(state: State, part: State) -> State:
     """``state`` without the rows of ``part``, or ``ValueError`` if it does not hold them.
 
-    ``part`` must be exact (level 0), or at least as fine as ``state`` and with all of its pins.
+    ``part`` must be exact (level 0), or at least as fine as ``state``, extra points included.
     """
-    if part.level > state.level or (part.level and not set(state.pins) <= set(part.pins)):
+    points = state.points
+    if part.level > state.level or (part.level and part.splits(points).any()):
         raise ValueError("cannot take back rows that are binned more coarsely than the state")
-    keys = grid.bin_keys(part.keys, state.level, dtypes.pin_points(state.pins))
+    keys = grid.bin_keys(part.keys, state.level, points)
     places = np.searchsorted(state.keys, keys)
     if (
         (places == len(state.keys)).any()
@@ -56,7 +57,8 @@ def subtract(state: State, part: State) -> State:
         for whole, taken in ((state.positive, part.positive), (state.negative, part.negative))
     )
     kept = positive + negative > 0
-    return state._replace(
+    rest = state._replace(
+        learned=state.learned if kept.any() else grid.NO_PINS,
         level=state.level if kept.any() else 0,
         keys=state.keys[kept],
         positive=positive[kept],
@@ -71,3 +73,21 @@ def subtract(state: State, part: State) -> State:
             state.negative_squares - part.negative_squares, negative, fractional
         ),
     )
+    return rest.with_squares(_less_squares(state.squares, part, rest))
+
+
+def _less_squares(squares: Squares | None, part: State, rest: State) -> Squares | None:
+    if squares is None:
+        return None
+    # Without weights a part is its own squares. For a part that is neither, the sums will not add up.
+    taken = part.squares or part
+    if taken.level > squares.level:
+        return None
+    places = np.searchsorted(squares.keys, grid.bin_keys(taken.keys, squares.level))
+    keys, *weights = rest.coarsened(squares.level)
+    kept = np.searchsorted(squares.keys, keys)
+    sides = (
+        np.where(weight > 0, np.maximum(whole - np.bincount(places, less, len(whole)), 0)[kept], 0.0)
+        for whole, less, weight in zip(squares[2:], (taken.positive, taken.negative), weights, strict=True)
+    )
+    return Squares(squares.level, keys, *sides)

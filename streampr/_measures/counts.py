@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from .._histogram import Floats, State
+from .._histogram import Floats, State, grid
 
 
 def _before(values: Floats) -> Floats:
@@ -79,22 +79,35 @@ class Counts:
     @cached_property
     def is_unweighted(self) -> bool:
         """Whether every row had weight 1."""
-        squares = self.state.positive_squares + self.state.negative_squares
-        return not self.state.fractional and squares == int(self._scored_positive + self.n_negative)
+        return self.state.is_unweighted()
 
     @cached_property
     def typical_weight(self) -> float:
         """The sum of squared weights over the sum of weights."""
+        if self.is_unweighted:
+            return 1.0
         squares = self.state.positive_squares + self.state.negative_squares
         return _quotient(squares, self._scored_positive + self.n_negative)
 
     @cached_property
     def typical_positive_weight(self) -> float:
-        return _quotient(self.state.positive_squares, self._scored_positive)
+        return 1.0 if self.is_unweighted else _quotient(self.state.positive_squares, self._scored_positive)
 
     @cached_property
     def typical_negative_weight(self) -> float:
-        return _quotient(self.state.negative_squares, self.n_negative)
+        return 1.0 if self.is_unweighted else _quotient(self.state.negative_squares, self.n_negative)
+
+    @cached_property
+    def typical_weights(self) -> tuple[Floats, Floats]:
+        """The same in each bin, for its positives and its negatives, as far as the state tells."""
+        squares = self.state.squares
+        if squares is None:
+            flat = self.typical_positive_weight, self.typical_negative_weight
+            return np.full(len(self.positive), flat[0]), np.full(len(self.positive), flat[1])
+        stretches = np.searchsorted(squares.keys, grid.bin_keys(self.state.keys[::-1], squares.level))
+        return _spread(squares.positive, stretches, self.positive), _spread(
+            squares.negative, stretches, self.negative
+        )
 
     @cached_property
     def rounding(self) -> float:
@@ -105,6 +118,17 @@ class Counts:
         # Sums of such weights are rounded once a row and once a bin.
         rows = min((total - self.state.missed) / self.typical_weight, 2.0**40)
         return 2e-13 + (rows + len(self.positive)) * 2.0**-53
+
+
+def _spread(squares: Floats, stretches: NDArray[np.intp], weights: Floats) -> Floats:
+    """One typical weight for the bins of a stretch, but for those too light to hold such a row."""
+    typical, capped = np.ones(len(squares)), np.ones(len(weights))
+    with np.errstate(all="ignore"):
+        for _ in range(5):
+            accounted = np.bincount(stretches, capped * weights, len(squares))
+            typical = np.where(accounted > 0, typical * (squares / accounted), 0.0)
+            capped = np.minimum(typical[stretches], weights)
+    return capped
 
 
 def _quotient(squares: Fraction, total: float) -> float:

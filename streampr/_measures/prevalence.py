@@ -41,4 +41,9 @@ def restate(counts: Counts, prevalence: float) -> State:
         )
     effective_share = counts.typical_negative_weight / counts.n_negative
     squares = Fraction(effective_share) * Fraction(wanted) ** 2
-    return state._replace(negative=negative, negative_squares=squares, fractional=True)
+    restated = state._replace(negative=negative, negative_squares=squares, fractional=True)
+    if state.squares is None:
+        return restated
+    with np.errstate(all="ignore"):
+        scaled = state.squares.negative * np.square(np.float64(wanted) / counts.n_negative)
+    return restated.with_squares(state.squares._replace(negative=scaled))

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from .._histogram import Floats, dtypes, store
+from .._histogram import Floats, store
 from .counts import Counts
 
 # _native/step_ap.c has the same constants.
@@ -120,7 +120,7 @@ def step_ap(counts: Counts) -> Bounded:
         return Bounded(math.nan, math.nan, math.nan)
     with np.errstate(under="ignore"):
         if store.native and counts.is_unweighted and counts.n_positive + counts.n_negative < 2**53:
-            pins = dtypes.pin_points(state.pins)
+            pins = state.points
             sums = store.native.step_ap(state.level, state.keys, state.positive, state.negative, pins)
             estimate, lower, upper = (value / counts.n_positive for value in sums)
         else:
