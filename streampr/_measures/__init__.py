@@ -29,4 +29,5 @@ __all__ = [
     "summary",
     "thresholds",
     "warn_undefined",
+    "width",
 ]

@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from .._histogram import dtypes
+from .._histogram import Floats, dtypes
 from .counts import Counts
 from .step_ap import Bounded, precisions
 
 WIDE = 5e-4
+#: Each of many classes has a smaller budget, so its bounds are expected to be wider.
+WIDE_AMONG_MANY = 1e-2
 _MOST = 0.8
 
 
@@ -63,4 +66,21 @@ def explain_width(counts: Counts, ap: Bounded) -> Cause | None:
         )
     else:
         note += "Raise max_bins, or pass logits rather than probabilities."
+    if not counts.state.adaptive:
+        note += " Where rows crowd, adaptive=True finds the place and spends bins there."
     return Cause(low, high, note)
+
+
+def note_for_many(ap: Floats, names: Sequence[object] | None, adaptive: bool) -> str | None:
+    """For the estimates and bounds of classes or groups, whose mean can hide one that is far off."""
+    widths = np.nan_to_num(ap[2] - ap[1])
+    wide = np.count_nonzero(widths > WIDE_AMONG_MANY)
+    if not wide:
+        return None
+    worst = int(widths.argmax())
+    return (
+        f"For {wide:,} of {len(widths):,} the bounds are more than {WIDE_AMONG_MANY:g} wide, as scores share "
+        f"bins. The widest are those of {names[worst] if names else worst!r:.80}: {ap[1, worst]:.4g} to "
+        f"{ap[2, worst]:.4g}. "
+        + ("Raise max_bins." if adaptive else "Pass adaptive=True, or raise max_bins.")
+    )
