@@ -30,7 +30,7 @@ def most_learned(max_bins: int) -> int:
 
 
 class Squares(NamedTuple):
-    """Each class's sum of squared weights in each *stretch*: a bin of a coarse level, with no extra points."""
+    """Each class's sum of squared weights in each *stretch*: a bin of a coarse level, without pins."""
 
     level: int
     keys: Keys
