@@ -62,14 +62,15 @@ def part(module):
 
 
 def exports(package):
-    """The names in a package's ``__all__``, and those that its ``__init__`` imports."""
+    """The names in a package's ``__all__``, and those that its ``__init__`` imports or defines."""
     module = f"{package}.__init__"
     listed = [
         ast.literal_eval(node.value)
         for node in nodes(module, ast.Assign)
         if ast.unparse(node.targets[0]) == "__all__"
     ]
-    return {name for _, name in imports(module)}.union(*listed)
+    defined = [node.name for node in nodes(module, ast.FunctionDef)]
+    return {name for _, name in imports(module)}.union(defined, *listed)
 
 
 EDGES = [
