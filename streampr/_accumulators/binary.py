@@ -47,6 +47,18 @@ def _step_ap_of(state: State) -> step_ap.Bounded:
     return step_ap.step_ap(Counts(state))
 
 
+def _checked_costs(cost_fp: Any, cost_fn: Any) -> tuple[float, float]:
+    if cost_fp is None or cost_fn is None:
+        raise InputValueError("give both cost_fp and cost_fn: only their ratio decides the threshold")
+    both = real_number(cost_fp, "cost_fp"), real_number(cost_fn, "cost_fn")
+    if not (all(0 <= cost < math.inf for cost in both) and any(both)):
+        raise InputValueError(
+            f"cost_fp is {cost_fp!r} and cost_fn is {cost_fn!r}: each must be finite and 0 or more, "
+            "and one above 0"
+        )
+    return both
+
+
 def _unless_undefined(value: float, measure: str, cause: str) -> float:
     if math.isnan(value):
         warn_undefined(f"{measure} is undefined, as {cause}; returning NaN", stacklevel=4)
@@ -228,12 +240,18 @@ class PRAccumulator(Displayed, HistogramAccumulator):
         min_precision: float | None = None,
         min_recall: float | None = None,
         max_fpr: float | None = None,
+        *,
+        cost_fp: float | None = None,
+        cost_fn: float | None = None,
     ) -> OperatingPoint | None:
         """The best point that meets every limit given, or None if there is none or no positives.
 
         Best is by F-beta with no limit, by precision with only ``min_recall``, and otherwise by recall. Ties
         go to the highest threshold. With binning the point is still true and meets the limits on the raw
         rows, but a better one may hide inside an open bin.
+
+        Given what a false positive and a false negative cost, best is cheapest. That may be to flag nothing,
+        which is the threshold infinity and needs no positives.
         """
         if not real_number(beta, "beta") >= 0:
             raise InputValueError(f"beta is {beta!r}: it must be 0 or more")
@@ -242,7 +260,11 @@ class PRAccumulator(Displayed, HistogramAccumulator):
             arguments.limit(min_recall, "min_recall"),
             arguments.limit(max_fpr, "max_fpr"),
         )
-        return by_threshold.best_threshold(self._counts(), float(beta), *limits)
+        if cost_fp is None and cost_fn is None:
+            return by_threshold.best_threshold(self._counts(), float(beta), *limits)
+        if beta != 1:
+            raise InputValueError(f"beta is {beta!r}, and costs are given too: choose by one or the other")
+        return by_threshold.cheapest_threshold(self._counts(), *_checked_costs(cost_fp, cost_fn), *limits)
 
     def precision_at_k(self, k: int) -> float:
         """Precision in the ``k`` rows with the highest scores, or in all if there are fewer: a review budget.

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +44,10 @@ def fbeta_terms(tp: Any, fp: Any, fn: Any, beta: float) -> tuple[Any, Any]:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """Counts and rates at descending thresholds. A row is predicted positive if ``score >= threshold``."""
+    """Counts and rates at descending thresholds. A row is predicted positive if ``score >= threshold``.
+
+    It iterates as a dict for each threshold, so ``pandas.DataFrame(curve)`` is its table.
+    """
 
     thresholds: Floats
     tp: Floats
@@ -56,6 +60,11 @@ class Curve:
 
     def __len__(self) -> int:
         return len(self.thresholds)
+
+    def __iter__(self) -> Iterator[dict[str, float]]:
+        names = [field.name for field in fields(self)]
+        rows = zip(*(getattr(self, name).tolist() for name in names), strict=True)
+        return (dict(zip(names, row, strict=True)) for row in rows)
 
     @property
     def f1(self) -> Floats:
@@ -97,3 +106,54 @@ class OperatingPoint:
     def fbeta(self, beta: float) -> float:
         """The F-score that counts recall ``beta`` times as much as precision."""
         return ratio(*fbeta_terms(self.tp, self.fp, self.fn, beta))
+
+    def cost(self, *, cost_fp: float, cost_fn: float) -> float:
+        """What all the errors cost, at these prices for a false positive and a false negative."""
+        return cost_fp * self.fp + cost_fn * self.fn
+
+
+METRIC_WORDS = {"average_precision": "AP", "roc_auc": "ROC AUC", "f1": "F1"}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The second of ``names`` minus the first, in ``metric``. ``str()`` gives it as a sentence.
+
+    The interval and the p-value allow for sampling and for binning. ``note`` is any reason for doubt.
+    """
+
+    difference: float
+    lower: float
+    upper: float
+    p_value: float
+    metric: str
+    confidence: float
+    names: tuple[str, str]
+    values: tuple[float, float]
+    note: str | None = None
+
+    def as_dict(self) -> dict[str, Any]:
+        """The fields as a dict that ``json.dumps`` takes. Undefined values are None."""
+        plain = {name: value if value == value else None for name, value in asdict(self).items()}
+        values = list(map(defined, self.values))
+        return {**plain, "names": list(self.names), "values": values}
+
+    def __str__(self) -> str:
+        (first, second), metric = self.names, METRIC_WORDS.get(self.metric, self.metric)
+        note = f" {self.note}" if self.note else ""
+        if math.isnan(self.difference):
+            return f"{second} and {first} cannot be compared by {metric}.{note}"
+        verdict = f"No clear difference between {second} and {first}"
+        if self.lower > 0 or self.upper < 0:
+            side = "better" if self.lower > 0 else "worse"
+            verdict = f"{second} {'seems' if note else 'is'} {side} than {first}"
+        # Enough digits to tell the ends from each other, and from 0.
+        sizes = (self.upper - self.lower) / 10, abs(self.lower), abs(self.upper)
+        digits = min(max(3, *(-math.floor(math.log10(size or 1)) for size in sizes)), 9)
+        difference, lower, upper = (f"{x:+.{digits}f}" for x in (self.difference, self.lower, self.upper))
+        p_value = "p < 0.001" if self.p_value < 0.001 else f"p = {self.p_value:.2g}"
+        return (
+            f"{verdict}: {metric} {self.values[1]:.{digits}f} against {self.values[0]:.{digits}f}, "
+            f"a difference of {difference} ({100 * self.confidence:.10g}% interval {lower} to {upper}, "
+            f"{p_value}).{note}"
+        )
