@@ -1,11 +1,22 @@
 """The measures layer: pure functions of counts. Each module is a family of them, and loads on first use."""
 
 from .counts import Counts
-from .results import Curve, Interval, OperatingPoint, UndefinedMetricWarning, defined, warn_undefined
+from .results import (
+    METRIC_WORDS,
+    Comparison,
+    Curve,
+    Interval,
+    OperatingPoint,
+    UndefinedMetricWarning,
+    defined,
+    warn_undefined,
+)
 from .step_ap import Bounded
 
 __all__ = [
+    "METRIC_WORDS",
     "Bounded",
+    "Comparison",
     "Counts",
     "Curve",
     "Interval",
@@ -15,12 +26,14 @@ __all__ = [
     "ascending",
     "averages",
     "band",
+    "comparison",
     "confidence",
     "curve",
     "defined",
     "drift",
     "estimate",
     "exact",
+    "jackknife",
     "prevalence",
     "ranking",
     "roc",
