@@ -53,7 +53,7 @@ class Difference(NamedTuple):
         return two_sided_p(distance / self.standard_error, self.groups - 1) if self.standard_error else 0.0
 
 
-def _effective_number(weights: Floats) -> float:
+def effective_number(weights: Floats) -> float:
     """Kish's: groups of unequal weight tell as much as this many equal ones."""
     with np.errstate(under="ignore"):
         return 1 / float(np.square(weights / weights.sum()).sum()) if weights.any() else 0.0
@@ -64,7 +64,7 @@ def difference(first: Jackknife, second: Jackknife) -> Difference:
     estimate = second.value.estimate - first.value.estimate
     least, most = second.value.lower - first.value.upper, second.value.upper - first.value.lower
     changes = (second.left_out - first.left_out)[(first.weights > 0) | (second.weights > 0)]
-    groups = min(_effective_number(each.scarce_weights) for each in (first, second))
+    groups = min(effective_number(each.scarce_weights) for each in (first, second))
     same = first.fingerprint == second.fingerprint and not changes.any()
     if most - least < (2 * WIDE if same else _ROUNDING):
         least = most = estimate

@@ -46,7 +46,8 @@ def fbeta_terms(tp: Any, fp: Any, fn: Any, beta: float) -> tuple[Any, Any]:
 class Curve:
     """Counts and rates at descending thresholds. A row is predicted positive if ``score >= threshold``.
 
-    It iterates as a dict for each threshold, so ``pandas.DataFrame(curve)`` is its table.
+    It iterates as a dict for each threshold, so ``pandas.DataFrame(curve)`` is its table; ``vars(curve)``
+    is its columns, for other libraries.
     """
 
     thresholds: Floats

@@ -65,7 +65,7 @@ def test_bad_costs_are_refused(bad):
         filled([1], [0.5]).best_threshold(**{"cost_fp": 0, "cost_fn": 1} | bad)
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize("frame", [pd.DataFrame, lambda curve: pl.DataFrame(vars(curve))])
 def test_a_curve_becomes_a_frame_in_one_call(frame):
     curve = filled([1, 0, 1], [0.9, 0.6, 0.3]).curve()
     table = frame(curve)
