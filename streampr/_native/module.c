@@ -142,7 +142,8 @@ static bool add_columns(Store *self, const Py_buffer views[3], Type score_type) 
     PyThreadState *thread = begin_work(self, n * n_columns);
     bool room = true;
     for (size_t c = 0; room && c < n_columns; c++)
-        room = column_reserve(&self->columns[c], &self->rules, n);
+        room = column_reserve(&self->columns[c], &self->rules,
+                              &(Batch){n, {0}, column_of(&views[1], c, score_type), weights});
     const bool tiled = n <= BLOCK && score_type == TYPE_FLOAT32 && views[0].strides[1] == 1 &&
                        views[1].strides[1] == sizeof(float);
     Tile tile;
@@ -157,8 +158,7 @@ static bool add_columns(Store *self, const Py_buffer views[3], Type score_type) 
             PREFETCH(self->columns[c + 1].table);
         if (room)
             column_count(&self->columns[c], &self->rules, &batch);
-        else
-            column_trim(&self->columns[c], &self->rules);
+        column_trim(&self->columns[c], &self->rules);
     }
     end_work(self, thread);
     return room;

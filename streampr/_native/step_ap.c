@@ -8,8 +8,10 @@
 #define HEAVY_ROWS 30
 #define NEIGHBOURS 9
 #define LANES 8
+/* Bins are passed over this many at a time where they have no positives. */
+#define STRIDE 16
 
-enum { POINT_BIN, OPEN_BIN, HEAVY_BIN };
+_Static_assert(NEVER_HEAVY == HEAVY_FACTOR + HEAVY_ROWS, "a bin has a row at least");
 
 /* A sum in an order that can be vectorised. It overwrites the LANES values after the last. */
 INLINE double padded_sum(double *values, size_t n) {
@@ -67,14 +69,20 @@ INLINE bool is_wide(double m, double above, int32_t kind) {
     return (m > SERIES_BELOW * above) | (kind == HEAVY_BIN);
 }
 
-VECTORISED static void add_terms(const double *restrict p, const double *restrict n,
-                                 const double *restrict hits, const double *restrict above,
-                                 const uint8_t *restrict narrow_kinds, size_t size, Bounded *sums) {
+VECTORISED static Bounded sum_terms(const Terms *restrict bins) {
+    const double *p = bins->p, *n = bins->n, *hits = bins->hits, *above = bins->above;
+    const int32_t *kinds = bins->kinds;
+    const size_t size = bins->size;
     double terms[3][BLOCK + LANES];
-    /* With bytes in it, the next loop would take 32 bins a step and run out of registers. */
-    int32_t kinds[BLOCK];
+    int32_t any_open = 0;
     for (size_t i = 0; i < size; i++)
-        kinds[i] = narrow_kinds[i];
+        any_open |= kinds[i];
+    if (!any_open) {
+        for (size_t i = 0; i < size; i++)
+            terms[0][i] = p[i] * ((hits[i] + p[i]) / (above[i] + p[i] + n[i]));
+        const double sum = padded_sum(terms[0], size);
+        return (Bounded){sum, sum, sum};
+    }
     uint64_t any_wide = 0;
     for (size_t i = 0; i < size; i++) {
         Bounded term =
@@ -85,7 +93,7 @@ VECTORISED static void add_terms(const double *restrict p, const double *restric
         any_wide |= is_wide(p[i] + n[i], above[i], kinds[i]);
     }
     for (size_t i = 0; any_wide && i < size; i++) {
-        if (p[i] > 0 && is_wide(p[i] + n[i], above[i], kinds[i])) {
+        if (is_wide(p[i] + n[i], above[i], kinds[i])) {
             Bounded term =
                 terms_of(p[i], n[i], hits[i], above[i], kinds[i] != POINT_BIN, kinds[i] == OPEN_BIN, true);
             terms[0][i] = term.estimate;
@@ -93,9 +101,23 @@ VECTORISED static void add_terms(const double *restrict p, const double *restric
             terms[2][i] = term.upper;
         }
     }
-    sums->estimate += padded_sum(terms[0], size);
-    sums->lower += padded_sum(terms[1], size);
-    sums->upper += padded_sum(terms[2], size);
+    return (Bounded){padded_sum(terms[0], size), padded_sum(terms[1], size), padded_sum(terms[2], size)};
+}
+
+/* Kahan's summation over the blocks keeps the error small however many bins there are. */
+static void add_compensated(double *sum, double *lost, double value) {
+    const double before = *sum;
+    *lost += value;
+    *sum += *lost;
+    *lost -= *sum - before;
+}
+
+void terms_flush(Terms *terms) {
+    const Bounded block = sum_terms(terms);
+    add_compensated(&terms->sums.estimate, &terms->lost.estimate, block.estimate);
+    add_compensated(&terms->sums.lower, &terms->lost.lower, block.lower);
+    add_compensated(&terms->sums.upper, &terms->lost.upper, block.upper);
+    terms->size = 0;
 }
 
 /* Whether weights[i] outweighs the median of the nine around it: that is, more than half of them. */
@@ -116,25 +138,36 @@ VECTORISED static bool may_have_heavy(const double *weights, size_t start, size_
     return found;
 }
 
-/* `weights` has room for every bin. */
-VECTORISED static void classify(const Bins *bins, const Grid *grid, uint8_t *restrict kinds,
-                                double *restrict weights) {
+/* Tells open bins from points. Returns, as bits, whether one is open, and whether a heavy one may matter. */
+VECTORISED static unsigned find_open(const Bins *bins, const Grid *grid, uint8_t *restrict kinds) {
     const Bins all = *bins;
-    size_t n_open = 0;
+    uint64_t any_open = 0, any_large = 0;
     for (size_t start = 0; start < all.n; start += BLOCK) {
         int64_t points[BLOCK];
-        size_t size = MIN(all.n - start, BLOCK);
+        const size_t size = MIN(all.n - start, BLOCK);
+        const double *p = all.positive + start, *n = all.negative + start;
         grid_points(grid, all.keys + start, points, size);
-        double totals[BLOCK];
         for (size_t i = 0; i < size; i++) {
-            kinds[start + i] = points[i] != all.keys[start + i];
-            totals[i] = all.positive[start + i] + all.negative[start + i];
+            points[i] = points[i] != all.keys[start + i];
+            any_open |= (uint64_t)points[i];
+            any_large |= (uint64_t)points[i] & (p[i] > 0) & (p[i] + n[i] > NEVER_HEAVY);
         }
-        UNROLLED
-        for (size_t i = 0; i < size; i++) {
-            weights[n_open] = totals[i];
-            n_open += kinds[start + i];
-        }
+        for (size_t i = 0; i < size; i++)
+            kinds[start + i] = (uint8_t)points[i];
+    }
+    return (unsigned)(any_open << OPEN_BIN | any_large << HEAVY_BIN);
+}
+
+static bool find_heavy(const Bins *bins, uint8_t *restrict kinds) {
+    const Bins all = *bins;
+    double *weights = malloc(all.n * sizeof *weights);
+    if (!weights)
+        return false;
+    size_t n_open = 0;
+    UNROLLED
+    for (size_t i = 0; i < all.n; i++) {
+        weights[n_open] = all.positive[i] + all.negative[i];
+        n_open += kinds[i];
     }
     /* `bin` is where the open bin of rank `rank` or a point bin before it stands. It moves only on a find. */
     size_t bin = 0, rank = 0;
@@ -150,36 +183,59 @@ VECTORISED static void classify(const Bins *bins, const Grid *grid, uint8_t *res
             kinds[bin] = HEAVY_BIN;
         }
     }
+    free(weights);
+    return true;
 }
 
-bool step_ap(const Bins *bins, const Grid *grid, Bounded *sums) {
-    double *weights = malloc(bins->n * (sizeof(double) + 1) + 1);
-    if (!weights)
-        return false;
-    uint8_t *kinds = (uint8_t *)(weights + bins->n);
-    classify(bins, grid, kinds, weights);
+/* Counts are whole numbers, so their sums are the same in any order. */
+VECTORISED static void add_bins(const Bins *bins, const uint8_t *kinds, Terms *restrict terms,
+                                Measured *measured) {
+    const double *p = bins->positive, *n = bins->negative;
     double hits = 0, above = 0;
-    Bounded lost = *sums = (Bounded){0, 0, 0};
-    for (size_t stop = bins->n; stop;) {
-        size_t size = MIN(stop, BLOCK), start = stop - size;
-        const double *p = bins->positive + start, *n = bins->negative + start;
-        double hits_above[BLOCK], rows_above[BLOCK];
-        for (size_t i = size; i--;) {
-            hits_above[i] = hits;
-            rows_above[i] = above;
+    for (size_t stop = bins->n, start; stop; stop = start) {
+        start = stop - MIN(stop, STRIDE);
+        int64_t any_positive = stop < STRIDE;
+        for (size_t i = 0; stop >= STRIDE && i < STRIDE; i++)
+            any_positive |= bits_of(p[start + i]);
+        if (!any_positive) {
+            const double *q = n + start;
+            double quarters[4];
+            for (size_t i = 0; i < 4; i++)
+                quarters[i] = (q[i] + q[i + 4]) + (q[i + 8] + q[i + 12]);
+            above += (quarters[0] + quarters[1]) + (quarters[2] + quarters[3]);
+            continue;
+        }
+        for (size_t i = stop; i-- > start;) {
+            terms_add(terms, p[i], n[i], hits, above, kinds[i]);
             hits += p[i];
             above += p[i] + n[i];
         }
-        /* Kahan's summation over the blocks keeps the error small however many bins there are. */
-        Bounded before = *sums;
-        add_terms(p, n, hits_above, rows_above, kinds + start, size, &lost);
-        *sums =
-            (Bounded){before.estimate + lost.estimate, before.lower + lost.lower, before.upper + lost.upper};
-        lost.estimate -= sums->estimate - before.estimate;
-        lost.lower -= sums->lower - before.lower;
-        lost.upper -= sums->upper - before.upper;
-        stop = start;
     }
-    free(weights);
+    measured->positive = hits;
+    measured->negative = above - hits;
+}
+
+bool step_ap_measure(const Bins *bins, const Grid *grid, Measured *measured) {
+    uint8_t *kinds = calloc(bins->n + 1, 1);
+    const unsigned found = kinds && grid->level ? find_open(bins, grid, kinds) : 0;
+    const bool room = kinds && (!(found >> HEAVY_BIN) || find_heavy(bins, kinds));
+    if (room) {
+        Terms terms;
+        terms_start(&terms);
+        add_bins(bins, kinds, &terms, measured);
+        terms_flush(&terms);
+        measured->sums = terms.sums;
+        measured->n_bins = bins->n;
+        measured->exact = !found;
+    }
+    free(kinds);
+    return room;
+}
+
+bool step_ap(const Bins *bins, const Grid *grid, Bounded *sums) {
+    Measured measured;
+    if (!step_ap_measure(bins, grid, &measured))
+        return false;
+    *sums = measured.sums;
     return true;
 }
