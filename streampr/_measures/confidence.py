@@ -27,7 +27,7 @@ _UNDEFINED = Interval(math.nan, math.nan)
 
 
 @lru_cache(maxsize=16)
-def _z(confidence: float) -> float:
+def normal_quantile(confidence: float) -> float:
     from statistics import NormalDist  # slow to import
 
     return -NormalDist().inv_cdf((1 - confidence) / 2)
@@ -40,7 +40,7 @@ def _expit(x: float) -> float:
 def _wilson(share: float, size: float, confidence: float) -> Interval:
     if math.isnan(share):
         return _UNDEFINED
-    z = _z(confidence)
+    z = normal_quantile(confidence)
     reach = z * math.sqrt(size * share * (1 - share) + z * z / 4)
     lower, upper = ((size * share + z * z / 2 + side) / (size + z * z) for side in (-reach, reach))
     return Interval(min(max(lower, 0.0), share), max(min(upper, 1.0), share))
@@ -51,7 +51,7 @@ def effective_positives(counts: Counts) -> float:
     return counts.n_positive / counts.typical_positive_weight
 
 
-def _positive_rows(counts: Counts) -> float:
+def positive_rows(counts: Counts) -> float:
     """The same, but summed over stretches, so that a few heavy rows in one do not hide the others."""
     squares = counts.state.squares
     if squares is None:
@@ -83,7 +83,7 @@ def _unseen_share(counts: Counts) -> float:
     if counts.state.squares is None:
         return 0.0
     heavy = _positive_over_negative(counts) * counts.typical_negative_weight if counts.n_negative else 0.0
-    excess = max(max(heavy, counts.typical_positive_weight) - counts.n_positive / _positive_rows(counts), 0.0)
+    excess = max(max(heavy, counts.typical_positive_weight) - counts.n_positive / positive_rows(counts), 0.0)
     return excess / (counts.n_positive + excess)
 
 
@@ -111,7 +111,7 @@ def ap_standard_error(counts: Counts) -> float:
     """The standard error of the step AP. It is never 0: a sample that ranks perfectly may be luck."""
     if not counts.n_positive:
         return math.nan
-    ap, size = step_ap(counts).estimate, _positive_rows(counts)
+    ap, size = step_ap(counts).estimate, positive_rows(counts)
     variance = _ap_variance(counts) + _UNSEEN / 2 * (ap * _unseen_share(counts)) ** 2
     if round(size, 6) <= FEW_POSITIVES:
         variance = max(variance, ap * (1 - ap) / size)
@@ -125,18 +125,20 @@ def ap_interval(counts: Counts, confidence: float = 0.95) -> Interval:
     ap = step_ap(counts).estimate
     lower, upper = _interval_around(ap, counts, confidence)
     if unseen := _unseen_share(counts):
-        lower = max(ap - math.hypot(ap - lower, _z(confidence) * math.sqrt(_UNSEEN) * ap * unseen), 0.0)
+        lower = max(
+            ap - math.hypot(ap - lower, normal_quantile(confidence) * math.sqrt(_UNSEEN) * ap * unseen), 0.0
+        )
     return Interval(lower, upper)
 
 
 def _interval_around(ap: float, counts: Counts, confidence: float) -> Interval:
-    size = _positive_rows(counts)
+    size = positive_rows(counts)
     # A kind of positive that makes up 1 - seen of the population could be absent from the sample.
     seen = ((1 - confidence) / 2) ** (1 / size)
     if ap in (0, 1):
         return Interval(seen, 1.0) if ap else Interval(0.0, 1 - seen)
     centre = math.log(ap / (1 - ap))
-    reach = _z(confidence) * math.sqrt(_ap_variance(counts)) / (ap * (1 - ap))
+    reach = normal_quantile(confidence) * math.sqrt(_ap_variance(counts)) / (ap * (1 - ap))
     lower, upper = min(_expit(centre - reach), ap * seen), max(_expit(centre + reach), ap)
     if round(size, 6) <= FEW_POSITIVES:
         floor = _wilson(ap, size, confidence)

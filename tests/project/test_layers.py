@@ -21,16 +21,16 @@ LAYERS = [
     "__init__",
     "_outputs",
     "_clusters",
-    "monitor torch huggingface keras river tensorboard sklearn xgboost lightgbm spark dask _files plot",
+    "monitor torch huggingface keras river tensorboard sklearn xgboost lightgbm dask _files plot",
     "_wire",
-    "_server client",
+    "_server client spark",
     "_cli",
     "__main__",
 ]
 HEIGHT = {part: height for height, line in enumerate(LAYERS) for part in line.split()}
 NAMED_TUPLE = {"_replace", "_asdict", "_fields", "_make", "_field_defaults"}
 #: What a framework gives its subclasses or callers no other way to do.
-FRAMEWORK_HOOKS = {"streampr.spark": {"_dummy", "_set"}}
+FRAMEWORK_HOOKS = {"streampr.spark": {"_dummy", "_set"}, "streampr._server.kafka": {"_AUTO_OFFSET_RESET"}}
 
 TREES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts): ast.parse(path.read_text(encoding="utf-8"))
