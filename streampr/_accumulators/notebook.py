@@ -1,11 +1,13 @@
-"""The small table that a notebook shows for an accumulator. It is made from ``summary()``, and escaped."""
+"""What is made from an accumulator's ``summary()``: flat metrics, and a notebook's escaped table."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
 
+from .._errors import InputTypeError
 from .._input import Options
+from .._measures import summary as summaries
 
 _NAMES = {
     "size": "Window size",
@@ -58,12 +60,21 @@ def _rows(summary: dict[str, Any], options: Options) -> Iterator[tuple[str, str]
 
 
 class Displayed:
-    """Gives a notebook table to a class that has options and a summary."""
+    """Gives both to a class that has options and a summary."""
 
     _options: Options
 
     def summary(self) -> dict[str, Any]:
         raise NotImplementedError
+
+    def metrics(self, prefix: str = "") -> dict[str, float]:
+        """``summary()`` as a flat dict of finite floats, which any experiment logger takes.
+
+        What is undefined, text or a list is left out.
+        """
+        if not isinstance(prefix, str):
+            raise InputTypeError(f"prefix is {prefix!r}: it must be text, such as 'val/'")
+        return summaries.flattened(self.summary(), prefix)
 
     def _repr_html_(self) -> str:
         from html import escape  # slow to import

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+import numbers
+import re
+from collections.abc import Mapping
 from typing import Any
 
 from .counts import Counts
@@ -29,3 +33,17 @@ def summary(counts: Counts) -> dict[str, Any]:
         "bounds_note": cause.note if cause else None,
         "bounds_range": [cause.low, cause.high] if cause else None,
     }
+
+
+def flattened(figures: Mapping[Any, Any], prefix: str) -> dict[str, float]:
+    """The finite numbers of a summary. A nested key is joined by "/", in characters that loggers take."""
+    flat: dict[str, float] = {}
+    for place, (key, value) in enumerate(figures.items()):
+        name = re.sub(r"[^\w-]", "_", str(key))[:100] or "_"
+        if name != str(key):
+            name += f"_{place}"  # two names may differ only in what was replaced
+        if isinstance(value, Mapping):
+            flat.update(flattened(value, f"{prefix}{name}/"))
+        elif isinstance(value, numbers.Real) and math.isfinite(value):
+            flat[prefix + name] = float(value)
+    return flat
