@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import numbers
 import re
 from collections.abc import Mapping
@@ -54,6 +55,11 @@ def column(value: Any, name: str, rows: int | None = None) -> list[Any] | NDArra
     values: list[Any] | NDArray[Any]
     if isinstance(value, list | tuple | range):
         values = list(value)
+    elif "arrow.uuid" in str(getattr(value, "type", None) or getattr(value, "dtype", "")) and hasattr(
+        value, "__len__"
+    ):
+        values = value.to_pylist() if hasattr(value, "to_pylist") else list(value)
+        values = [UUID(bytes=each) if isinstance(each, bytes) else each for each in values]
     elif hasattr(intervals := getattr(getattr(value, "dtype", None), "categories", None), "closed"):
         # A column from pandas.cut. As an array, its whole numbers would turn into floats beside a null.
         values = np.array([*map(str, intervals), None], object)[
@@ -76,7 +82,7 @@ def column(value: Any, name: str, rows: int | None = None) -> list[Any] | NDArra
     return values
 
 
-def _listed(values: list[Any] | NDArray[Any]) -> list[Any]:
+def listed(values: list[Any] | NDArray[Any]) -> list[Any]:
     if isinstance(values, list):
         return values
     return values.astype("datetime64[us]").tolist() if values.dtype.kind == "M" else values.tolist()
@@ -85,7 +91,7 @@ def _listed(values: list[Any] | NDArray[Any]) -> list[Any]:
 def as_text(value: Any, name: str, place: str = "") -> str:
     """Empty for a null. Whole numbers read the same whether they came as integers, floats or text."""
     if isinstance(value, np.generic):
-        value = _listed(np.array([value]))[0]
+        value = listed(np.array([value]))[0]
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
     if isinstance(value, str):
@@ -122,8 +128,14 @@ def _number_if_plain(text: str) -> int | str:
     return number if _PLAIN_NUMBER.fullmatch(text) and abs(number := int(text)) < _ID_LIMIT else text
 
 
+def _is_text(value: bytes) -> bool:
+    return b"\0" not in value and value.decode(errors="ignore").encode() == value
+
+
 def _one_id(value: Any, row: int) -> int | str:
     place = f" at row {row}"
+    if isinstance(value, bytes) and len(value) == 16 and not _is_text(value):
+        value = UUID(bytes=value)  # as Parquet and databases hold one
     if isinstance(value, bool | np.bool_):
         raise InputTypeError(
             f"ids is {value!r}{place}: an id is a whole number or text; are the arguments swapped?"
@@ -148,17 +160,29 @@ def _plain_numbers(values: NDArray[Any]) -> bool:
     return in_range and (values.dtype.kind != "f" or bool((values == np.floor(values)).all()))
 
 
+def _are_storable(texts: list[str]) -> bool:
+    text = "".join(texts)
+    is_short = max(map(len, texts)) <= MAX_NAME_LENGTH
+    return is_short and "\0" not in text and (text.isascii() or not _UNSTORABLE.search(text))
+
+
+def _as_texts(values: list[Any], name: str) -> list[str]:
+    types = set(map(type, values))
+    if types == {int} and max(map(abs, values)) < _ID_LIMIT:
+        return list(map(str, values))
+    return values if types == {str} and _are_storable(values) else [as_text(value, name) for value in values]
+
+
 def read_ids(value: Any) -> RowIds:
     values = column(value, "ids")
     if isinstance(values, np.ndarray) and _plain_numbers(values):
         return RowIds.of(values.astype(np.int64))
     # Floats keep their width, which tells whether they can have been rounded.
-    ids = list(values) if isinstance(values, np.ndarray) and values.dtype.kind == "f" else _listed(values)
+    ids = list(values) if isinstance(values, np.ndarray) and values.dtype.kind == "f" else listed(values)
     types = set(map(type, ids))
     if types == {int} and min(ids) > -_ID_LIMIT and max(ids) < _ID_LIMIT:
         return RowIds.of(np.array(ids, np.int64))
-    sound = types == {str} and all(ids) and max(map(len, ids)) <= MAX_NAME_LENGTH
-    if sound and "\0" not in (text := "".join(ids)) and (text.isascii() or not _UNSTORABLE.search(text)):
+    if types == {str} and all(ids) and _are_storable(ids):
         if not _SOME_NUMBER.search("\0".join(["", *ids, ""])):
             return RowIds.of(np.array(ids, object))
         ids = list(map(_number_if_plain, ids))
@@ -183,7 +207,7 @@ def _spelt_if_bool(value: Any) -> Any:
 
 
 def _places(values: list[Any]) -> dict[Any, int]:
-    return {value: place for place, value in enumerate(dict.fromkeys(values))}
+    return dict(zip(dict.fromkeys(values), itertools.count()))
 
 
 def read_slices(slices: Any, rows: int) -> Slices:
@@ -195,7 +219,7 @@ def read_slices(slices: Any, rows: int) -> Slices:
     given = dict(zip(slice_names(list(slices or ()), "slices"), (slices or {}).values(), strict=True))
     for name in sorted(given):
         argument = f"slices[{name!r}]"
-        values = _listed(given_values := column(given[name], argument, rows))
+        values = listed(given_values := column(given[name], argument, rows))
         if not rows:
             continue
         try:
@@ -204,20 +228,21 @@ def read_slices(slices: Any, rows: int) -> Slices:
             may_mix = isinstance(given_values, list) or given_values.dtype == object
             if may_mix and (0 in places or 1 in places) and len(set(map(type, values))) > 1:
                 places = _places(values := [_spelt_if_bool(value) for value in values])
-            texts = [as_text(value, argument) for value in places]
+            texts = _as_texts(list(places), argument)
         except (TypeError, ValueError):
             for row, value in enumerate(values):
                 as_text(value, argument, f" at row {row}")
             raise
         codes = found.rows * len(texts) + np.fromiter(map(places.__getitem__, values), np.intp, len(values))
-        pairs = np.arange(len(texts))
+        combinations: list[Combination] = [((name, text),) if text else () for text in texts]
         if len(found.combinations) > 1:
             pairs, codes = np.unique(codes, return_inverse=True)
-        before, added = np.divmod(pairs, len(texts))
-        combinations = [
-            found.combinations[old] + (((name, texts[new]),) if texts[new] else ())
-            for old, new in zip(before.tolist(), added.tolist(), strict=True)
-        ]
+            before, added = (each.tolist() for each in np.divmod(pairs, len(texts)))
+            combinations = [
+                found.combinations[old] + combinations[new] for old, new in zip(before, added, strict=True)
+            ]
+        elif found.combinations[0]:
+            combinations = [found.combinations[0] + each for each in combinations]
         found = Slices(combinations, codes)
     return found
 
@@ -229,5 +254,5 @@ def read_where(where: Any) -> Where:
     for name, values in zip(slice_names(list(where or ()), "where"), (where or {}).values(), strict=True):
         argument = f"where[{name!r}]"
         values = column(list(values) if isinstance(values, set | frozenset) else values, argument)
-        checked[name] = tuple(sorted({as_text(value, argument) for value in _listed(values)}))
+        checked[name] = tuple(sorted({as_text(value, argument) for value in listed(values)}))
     return checked

@@ -3,15 +3,22 @@
 from __future__ import annotations
 
 import base64
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from .._errors import InputTypeError
 from .._input import BinaryLabels, Label
-from ._monitor import Monitor, internals, set_clock
+from ._backend import formats
+from ._backups import opened_backup
+from ._columns import as_name
+from ._monitor import Monitor, internals, reconfigure, set_clock
 from ._rows import Decided, read_labels
+from ._settings import Settings
 
 _MAX_PAYLOAD = 1 << 16
+_COUNT = "count "
 
 
 class Feed:
@@ -36,12 +43,51 @@ class Feed:
         finally:
             set_clock(self._monitor, before)
 
+    def reconfigure(self, *, alerts: Any = None, **options: Any) -> None:
+        """As if the monitor were opened anew with these. On an error nothing changes."""
+        if unknown := options.keys() - Settings._fields:
+            raise InputTypeError(f"{min(unknown)!r} is not an option of a monitor")
+        reconfigure(self._monitor, self._monitor.alert_rules if alerts is None else alerts, options)
+
+    def restore(self, backup: str | os.PathLike[str]) -> None:
+        """Replace everything, options included, with a backup's content, in one transaction."""
+        with opened_backup(backup) as source:
+            rules = self._monitor.alert_rules
+            reconfigure(self._monitor, rules, {}, lambda: self._storage.replace_with(source, self._clock()))
+
+    def model_names(self) -> list[str]:
+        with self._storage.snapshot(None) as view:
+            return list(view.catalog.models)
+
+    def leads(self, name: str) -> bool:
+        """Whether this is the one monitor of the database that does the job of this name. It never waits."""
+        return self._storage.backend.leads(name)
+
+    def resign(self, name: str) -> None:
+        self._storage.backend.resign(name)
+
+    def count(self, counts: dict[str, int], batch_id: str | None = None) -> bool:
+        """Add to counters of the source's own. False if it has had this ``batch_id``."""
+        with self._storage.writing() as view:
+            pane = int(self._clock() // view.catalog.settings.pane)
+            if batch_id is not None and not view.session.add_batch(
+                formats.MAX_MODELS, as_name(batch_id, "batch_id"), pane, pane
+            ):
+                return False
+            view.catalog.accounts.counters.update({_COUNT + name: count for name, count in counts.items()})
+            return True
+
+    def counts(self) -> dict[str, int]:
+        with self._storage.snapshot(None) as view:
+            counters = view.catalog.accounts.counters.items()
+            return {name.removeprefix(_COUNT): count for name, count in counters if name.startswith(_COUNT)}
+
     def decided(self, y_true: Any, rows: int, pos_label: Label) -> Decided:
         """Labels that come with a ``pos_label`` of their own, to be passed as ``y_true``."""
         options = self._storage.settings.accumulator
         if options.ignore_index == pos_label:
             options = options._replace(ignore_index=None)
-        return Decided(read_labels(y_true, rows, options, BinaryLabels(pos_label)).codes)
+        return Decided(read_labels(y_true, rows, options, BinaryLabels(pos_label)).fates)
 
     def positions(self, prefix: str = "") -> dict[str, int]:
         with self._storage.snapshot(None) as view:
@@ -53,12 +99,20 @@ class Feed:
         with self._storage.writing() as view:
             view.session.put_note("position", name, value)
 
+    def advance(self, name: str, expected: int | None, value: int) -> bool:
+        """Set the position if it is as expected, and keep other writers from it until the commit."""
+        with self._storage.writing() as view:
+            view.session.lock(f"position {name}")
+            if is_as_expected := view.session.note("position", name) == expected:
+                view.session.put_note("position", name, value)
+            return is_as_expected
+
     def set_aside(self, source: str, position: str, reason: str, payload: bytes) -> None:
         message = {"time": self._clock(), "source": source, "position": position, "reason": reason}
         with self._storage.writing() as view:
             text = base64.b64encode(payload[:_MAX_PAYLOAD]).decode()
             view.session.append_log("set aside", {**message, "payload": text})
-            view.catalog.totals.counters["set_aside_messages"] += 1
+            view.catalog.accounts.counters["set_aside_messages"] += 1
 
     def messages_set_aside(self, limit: int = 100) -> list[dict[str, Any]]:
         with self._storage.snapshot(None) as view:

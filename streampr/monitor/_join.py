@@ -1,12 +1,12 @@
 """The join of predictions and labels by id, in either order: what each new row and each timeout means.
 
-Every call that changes waiting rows is an *arrival*, numbered and logged with its time and ids. Timeouts walk
-that log, so they need no second index, and whether a prediction is assumed negative or has expired follows
-from its arrival's number. An id is forgotten with the last arrival that changed it.
+Whether a prediction is assumed negative or has expired follows from the number of its arrival. Ids that
+another writer changes between the look-up and the write are taken again.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,69 +14,87 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._histogram import Floats
-from ._backend import (
-    NO_LABEL,
-    Damage,
-    Found,
-    Kind,
-    Session,
-    Waiting,
-    make_entries,
-    make_records,
-    model_of,
-    time_of,
-)
-from ._catalog import Catalog, Labelling, Model
+from .._input import Mask
+from ._accounts import Labelling
+from ._arrivals import waiting_rows, walk
+from ._backend import NO_LABEL, NO_TIME, Found, LabelRows, Session, Waiting, formats
+from ._catalog import Catalog
 from ._columns import IdArray
-from ._panes import Keys, Panes
+from ._journal import Keys
+from ._models import Model
+from ._tasks import Tasks
+from ._tiles import Tiles
 
-_SWEEP_IDS = 30_000
-
-Rows = NDArray[np.intp]
-Mask = NDArray[np.bool_]
+Kind = formats.Kind
+RowNumbers = NDArray[np.intp]
 
 
-def _distinct(ids: IdArray, keep_last: bool) -> Rows:
+def _distinct(ids: IdArray, keep_last: bool, times: Floats | None = None) -> RowNumbers:
     """One row for each id, in the order of the ids, so that each page of a table is visited once."""
+    order = np.arange(len(ids)) if times is None else np.argsort(times, kind="stable")
     if ids.dtype == object:
-        order = np.array(sorted(range(len(ids)), key=ids.tolist().__getitem__))
+        order = np.array(sorted(order.tolist(), key=ids.tolist().__getitem__))
     else:
-        order = np.argsort(ids, kind="stable")
+        order = order[np.argsort(ids[order], kind="stable")]
     ordered = ids[order]
     changes = ordered[1:] != ordered[:-1]
     return order[np.concatenate([changes, [True]] if keep_last else [[True], changes])]
-
-
-def _dtype(ids: list[Any]) -> type:
-    return object if isinstance(ids[0], str) else np.int64
 
 
 def _count(mask: Any) -> int:
     return int(np.count_nonzero(mask))
 
 
+class Held:
+    """What was found of some ids, with what it means for each record."""
+
+    def __init__(self, found: Found, catalog: Catalog, tasks: Tasks) -> None:
+        self.found, self._catalog, self._tasks = found, catalog, tasks
+        self._numbers, arrivals = found.numbers, found.arrivals
+        self._models = tasks.owners(self._numbers)
+        self.sides = self.sides_of(found.labels)
+        #: Whether a label can still reach it.
+        self.is_live = arrivals > catalog.horizons.expired_through
+        self.is_binary = np.isin(self._numbers, [model.number for model in self._models if not model.classes])
+        #: Whether it counted as a negative, if no label had come by then.
+        self.is_assumed = (arrivals <= catalog.horizons.assumed_through) & self.is_binary
+
+    @property
+    def is_waiting(self) -> Mask:
+        return self.is_live & (self.sides == NO_LABEL) & ~self.is_assumed
+
+    def sides_of(self, labels: LabelRows) -> NDArray[np.int8]:
+        return self._tasks.sides(self._models, self._numbers, labels.values[self.found.owners])
+
+    def by_model(self, chosen: Mask) -> Iterator[tuple[Labelling, int]]:
+        counts = np.bincount(self._numbers[chosen], minlength=formats.MAX_MODELS)
+        for model in self._models:
+            if count := counts.item(model.number):
+                yield self._catalog.labelling(model), count
+
+
 class Join:
-    def __init__(self, session: Session, catalog: Catalog, panes: Panes) -> None:
-        self._session, self._catalog, self._panes = session, catalog, panes
+    def __init__(self, session: Session, catalog: Catalog, tasks: Tasks, tiles: Tiles) -> None:
+        self._session, self._catalog, self._tasks, self._tiles = session, catalog, tasks, tiles
+        self._counters, self._horizons = catalog.accounts.counters, catalog.horizons
+
+    def look_up(self, waiting: Waiting) -> Held:
+        return Held(waiting.look_up(), self._catalog, self._tasks)
 
     def _arrive(self, waiting: Waiting, now: float) -> int:
-        self._catalog.totals.arrival = arrival = self._catalog.totals.arrival + 1
-        self._session.add_arrival(arrival, now, waiting)
-        return arrival
+        return self._session.add_arrival(self._horizons.expired_through, now, waiting)
 
-    def _emit(self, found: Found, chosen: Mask, kinds: Any) -> None:
+    def _emit(self, found: Found, chosen: Mask, kinds: Any, weights: Floats | None = None) -> None:
         """Tell the panes of the chosen records, unless retention has taken them."""
-        totals, panes = self._catalog.totals, time_of(found.records["tile"])
-        chosen = chosen & (panes >= totals.horizon)
-        for arrival, horizon in totals.fences:
+        if not chosen.any():
+            return
+        panes = formats.time_of(found.records["tile"])
+        chosen = chosen & (panes >= self._horizons.kept_from)
+        for arrival, horizon in self._horizons.fences:
             chosen &= (panes >= horizon) | (found.arrivals > arrival)
         rows = np.flatnonzero(chosen)
-        entries = make_entries(kinds, found.records["score"], found.dtypes)
-        self._panes.append(found.records["tile"][rows], entries.take(rows))
-
-    def _by_model(self, found: Found, chosen: Mask) -> Iterator[tuple[Labelling, int]]:
-        counts = np.bincount(model_of(found.records["tile"][chosen])).tolist()
-        return ((self._catalog.totals.labelling[model], count) for model, count in enumerate(counts) if count)
+        entries = formats.make_entries(kinds, found.records["score"], found.dtypes, weights)
+        self._tiles.append(found.records["tile"][rows], entries.take(rows))
 
     def add_predictions(
         self,
@@ -84,126 +102,163 @@ class Join:
         ids: IdArray,
         scores: Floats,
         dtype: int,
-        place: Callable[[Rows], Keys],
+        place: Callable[[RowNumbers], Keys],
         now: float,
     ) -> int:
-        """``place`` gives the tiles of the rows that turn out to be new. Returns their number."""
-        counters = self._catalog.totals.counters
-        rows = _distinct(ids, keep_last=False)
-        waiting = self._session.waiting(ids[rows])
-        found = waiting.look_up()
-        new = np.ones(len(rows), bool)
-        new[found.owners[model_of(found.records["tile"]) == model.number]] = False
-        rows, labels = rows[new], found.labels[new]
-        counters["repeated_predictions"] += len(ids) - len(rows)
-        if not len(rows):
-            return 0
-        waiting, tiles = waiting.only(new), place(rows)
-        arrival = self._arrive(waiting, now)
-        waiting.add_predictions(make_records(tiles, scores[rows], dtype, arrival), arrival)
-        kinds = np.where(labels == NO_LABEL, Kind.SCORED, Kind.SCORED_NEGATIVE + labels)
-        self._panes.append(tiles, make_entries(kinds, scores[rows], dtype))
+        """``place`` gives the tiles of the rows that turn out to be new. Returns their number.
 
-        labelling, unlabelled = self._catalog.totals.labelling[model.number], _count(labels == NO_LABEL)
-        if unlabelled < len(rows):
+        Scores and tiles have a column for each class.
+        """
+        rows, added = _distinct(ids, keep_last=False), 0
+        while len(rows):
+            waiting = self._session.waiting(ids[rows])
+            found = waiting.look_up()
+            new = ~found.has(found.numbers == model.number)
+            if not new.any():
+                break
+            rows, waiting = rows[new], waiting.only(new)
+            tiles, arrival = place(rows), self._arrive(waiting, now)
+            records = formats.make_records(tiles.ravel(), scores[rows].ravel(), dtype, arrival)
+            written = waiting.add_predictions(records, arrival)
+            new[new] = written
+            self._count_predictions(
+                model, tiles[written], scores[rows[written]], dtype, found.labels.take(new), now
+            )
+            self._counters["orphan_labels"] -= _count(new & found.is_labelled & ~found.is_scored)
+            rows, added = rows[~written], added + _count(written)
+        self._counters["predictions"] += added
+        self._counters["repeated_predictions"] += len(ids) - added
+        return added
+
+    def _count_predictions(
+        self, model: Model, tiles: Keys, scores: Floats, dtype: int, labels: LabelRows, now: float
+    ) -> None:
+        rows, columns = tiles.shape
+        self._counters["overflow_rows"] += _count(formats.slot_of(tiles[:, 0]) == formats.OVERFLOW_SLOT)
+        tiles, scores, weights = tiles.ravel(), scores.ravel(), labels.weights.repeat(columns)
+        sides = self._tasks.sides([model], formats.model_of(tiles), labels.values.repeat(columns))
+        labelled = sides != NO_LABEL
+        weighted = labelled & (weights != 1)
+        kinds = np.where(labelled & ~weighted, Kind.SCORED_NEGATIVE + sides, Kind.SCORED)
+        self._tiles.append(tiles, formats.make_entries(kinds, scores, dtype))
+        if weighted.any():
+            entries = formats.make_entries(Kind.NEGATIVE + sides, scores, dtype, weights)
+            self._tiles.append(tiles[weighted], entries[weighted])
+        labelling, unlabelled = self._catalog.labelling(model), _count(~labelled) // columns
+        if unlabelled < rows:
             labelling.last_label = labelling.quiet_since = now
         elif not labelling.waiting:
             labelling.quiet_since = now
         labelling.waiting += unlabelled
-        counters["predictions"] += len(rows)
-        counters["orphan_labels"] -= _count((found.labels != NO_LABEL) & ~found.is_scored)
-        return len(rows)
+        labelling.last_row = now
 
-    def add_labels(self, ids: IdArray, labels: NDArray[np.uint8], now: float) -> int:
-        """Returns the number of labels that are new or changed. Of one id's labels, the last counts."""
-        totals = self._catalog.totals
-        rows = _distinct(ids, keep_last=True)
-        waiting, labels = self._session.waiting(ids[rows]), labels[rows]
-        found = waiting.look_up()
-        news, known = labels != found.labels, found.labels != NO_LABEL
-        totals.counters["repeated_labels"] += len(ids) - _count(news)
-        if not news.any():
-            return 0
-        waiting = waiting.only(news)
-        waiting.set_labels(labels[news], self._arrive(waiting, now))
+    def add_labels(self, ids: IdArray, labels: LabelRows, now: float) -> int:
+        """Returns the number that are new or changed. Of one id's labels the latest counts, or the last."""
+        is_timed = labels.times[0] != NO_TIME
+        rows, added = _distinct(ids, keep_last=True, times=labels.times if is_timed else None), 0
+        self._counters["repeated_labels"] += len(ids) - len(rows)
+        while len(rows):
+            waiting, given = self._session.waiting(ids[rows]), labels.take(rows)
+            held = self.look_up(waiting)
+            old = held.found.labels
+            differs = (given.values != old.values) | (given.weights != old.weights)
+            if not is_timed:  # a correction without a time must not lose to a retry of what it corrected
+                given.times[:] = np.where(
+                    differs & (old.times != NO_TIME), np.maximum(old.times, now), old.times
+                )
+            news, lost = differs & (given.times >= old.times), np.zeros(len(rows), bool)
+            if (write := news | (given.times > old.times)).any():
+                waiting = waiting.only(write)
+                lost[write] = ~waiting.set_labels(given.take(write), self._arrive(waiting, now))
+            self._counters["repeated_labels"] += _count(~differs & ~lost)
+            self._counters["outdated_labels"] += _count(differs & ~news)
+            rows, added = rows[lost], added + self._count_labels(held, given, news & ~lost, now)
+        return added
 
-        arrivals, changed = found.arrivals, known[found.owners]
-        served = news[found.owners] & (arrivals > totals.expired_through)
-        assumed = arrivals <= totals.assumed_through
-        kinds = np.where(changed, Kind.TO_NEGATIVE, np.where(assumed, Kind.CONFIRMED, Kind.NEGATIVE))
-        self._emit(found, served, kinds + labels[found.owners])
-        for labelling, _ in self._by_model(found, served):
+    def _count_labels(self, held: Held, given: LabelRows, news: Mask, now: float) -> int:
+        found, sides, had = held.found, held.sides_of(given), held.sides != NO_LABEL
+        served = news[found.owners] & held.is_live & (sides != NO_LABEL)
+        weights, old_weights = (
+            given.weights[found.owners],
+            np.where(had, found.labels.weights[found.owners], 1.0),
+        )
+        weighted = served & ((weights != 1) | (old_weights != 1))
+        kinds = np.where(had, Kind.TO_NEGATIVE, np.where(held.is_assumed, Kind.CONFIRMED, Kind.NEGATIVE))
+        self._emit(found, served & ~weighted & (sides != held.sides), kinds + sides)
+        if weighted.any():
+            # The new label comes first, so that its score's bin is never empty.
+            self._emit(found, weighted, Kind.NEGATIVE + sides, weights)
+            retracted = Kind.RETRACTED_NEGATIVE + (held.sides == 1)
+            self._emit(found, weighted & (had | held.is_assumed), retracted, old_weights)
+            self._emit(found, weighted & ~had & held.is_assumed, Kind.CONFIRMED)
+        for labelling, _ in held.by_model(served):
             labelling.last_label = labelling.quiet_since = now
-        for labelling, answered in self._by_model(found, served & ~changed & ~assumed):
+        for labelling, answered in held.by_model(served & held.is_waiting):
             labelling.waiting -= answered
-        totals.counters["labels"] += _count(~known)
-        totals.counters["changed_labels"] += _count(news & known)
-        totals.counters["orphan_labels"] += _count(~known & ~found.is_scored)
-        return _count(news)
+        known, scored = found.is_labelled, found.is_scored
+        too_late = news & scored & ~found.has(held.is_live)
+        self._counters["too_late_labels"] += _count(too_late)
+        self._counters["labels"] += _count(news & ~known & ~too_late)
+        self._counters["changed_labels"] += _count(news & known & ~too_late)
+        self._counters["orphan_labels"] += _count(news & ~known & ~scored)
+        return _count(news & ~too_late)
 
-    # Timeouts
+    # Timeouts, in exclusive transactions
 
-    def _is_due(self, after: int, deadline: float) -> bool:
-        time = self._session.next_arrival_time(after)
-        return time is not None and time <= deadline
+    def _timeouts(self) -> Iterator[tuple[Callable[[int, float], None], int, int]]:
+        """Each timeout's step, the last arrival that it has taken, and its seconds."""
+        horizons, settings = self._horizons, self._catalog.settings
+        if settings.negative_after is not None:
+            yield (
+                self._assume,
+                max(horizons.assumed_through, horizons.expired_through),
+                settings.negative_after,
+            )
+        yield self._expire, horizons.expired_through, settings.label_timeout
 
-    def due_sweep(self, now: float) -> Callable[[], None] | None:
-        """The next step of the timeouts, if one is due. A step is of bounded size."""
-        totals, settings = self._catalog.totals, self._catalog.settings
-        assumed, patience = max(totals.assumed_through, totals.expired_through), settings.negative_after
-        if patience is not None and self._is_due(assumed, now - patience):
-            return lambda: self._assume(assumed, now - patience)
-        if self._is_due(totals.expired_through, now - settings.label_timeout):
-            return lambda: self._expire(totals.expired_through, now - settings.label_timeout)
-        return None
+    def next_timeout(self, now: float) -> float:
+        """When the next one is due, or would be for a row that came now."""
+        due = math.inf
+        for _, after, seconds in self._timeouts():
+            time = self._session.next_arrival_time(after)
+            due = min(due, (now if time is None else time) + seconds)
+        return due
 
-    def _next_arrivals(self, after: int, deadline: float) -> tuple[int, list[Waiting]]:
-        """The last of the arrivals that one step takes, and their ids."""
-        ids: dict[type, set[Any]] = {}
-        through, size = after, 0
-        for arrival, time, listed in self._session.arrivals(after):
-            if time > deadline or size > _SWEEP_IDS:
-                break
-            ids.setdefault(_dtype(listed), set()).update(listed)
-            through, size = arrival, size + len(listed) + 10
-        return through, [self._session.waiting(np.array(sorted(each), kind)) for kind, each in ids.items()]
+    def sweep(self, now: float) -> bool:
+        """Take one step of bounded size, if one is due."""
+        for step, after, seconds in self._timeouts():
+            time = self._session.next_arrival_time(after)
+            if time is not None and time + seconds <= now:
+                step(after, max(now - seconds, time))
+                return True
+        return False
 
-    def _end_wait(self, waiting: Waiting, after: int, through: int, kind: Kind, counter: str) -> Found:
-        totals, found = self._catalog.totals, waiting.look_up()
-        unanswered = (found.arrivals > max(after, totals.assumed_through)) & (found.arrivals <= through)
-        unanswered &= found.labels[found.owners] == NO_LABEL
-        self._emit(found, unanswered, kind)
-        for labelling, count in self._by_model(found, unanswered):
+    def end_wait(self, held: Held, chosen: Mask, kind: Kind) -> int:
+        """Returns the number of predictions among the chosen records that were waiting."""
+        chosen, ended = chosen & held.is_waiting, 0
+        self._emit(held.found, chosen, kind)
+        for labelling, count in held.by_model(chosen):
             labelling.waiting -= count
-            totals.counters[counter] += count
-        return found
+            ended += count
+        return ended
 
     def _assume(self, after: int, deadline: float) -> None:
-        through, groups = self._next_arrivals(after, deadline)
-        for waiting in groups:
-            self._end_wait(waiting, after, through, Kind.ASSUMED, "assumed_negatives")
-        self._catalog.totals.assumed_through = through
+        arrivals, ids = next(walk(self._session, after, deadline))
+        for held in map(self.look_up, waiting_rows(self._session, ids)):
+            due = held.is_binary & (held.found.arrivals <= arrivals[-1][0])
+            self._counters["assumed_negatives"] += self.end_wait(held, due, Kind.ASSUMED)
+        self._horizons.assumed_through = arrivals[-1][0]
 
     def _expire(self, after: int, deadline: float) -> None:
-        totals = self._catalog.totals
-        through, groups = self._next_arrivals(after, deadline)
-        for waiting in groups:
-            found = self._end_wait(waiting, after, through, Kind.EXPIRED, "expired_predictions")
-            orphans = waiting.expire(found, through)
-            totals.counters["orphan_labels"] -= orphans
-            totals.counters["expired_labels"] += orphans
+        arrivals, ids = next(walk(self._session, after, deadline))
+        through = arrivals[-1][0]
+        for waiting in waiting_rows(self._session, ids):
+            held = self.look_up(waiting)
+            self._counters["expired_predictions"] += self.end_wait(
+                held, held.found.arrivals <= through, Kind.EXPIRED
+            )
+            orphans = waiting.expire(held.found, through)
+            self._counters["orphan_labels"] -= orphans
+            self._counters["expired_labels"] += orphans
         self._session.drop_arrivals(through)
-        totals.expired_through = through
-
-    def verify(self) -> None:
-        """Read everything. Ids have no checksum, but each must stand in the log of its last arrival."""
-        self._session.verify()
-        logged = 0
-        for arrival, _, listed in self._session.arrivals(0):
-            waiting = self._session.waiting(np.array(listed, _dtype(listed)))
-            found = waiting.look_up()
-            if not (found.is_scored | (found.labels != NO_LABEL)).all():
-                raise Damage("a waiting row is missing")
-            logged += waiting.count_changed_by(arrival)
-        if logged != self._session.count_changed_after(self._catalog.totals.expired_through):
-            raise Damage("a waiting row is not in the log")
+        self._horizons.expired_through = through

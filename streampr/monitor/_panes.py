@@ -1,231 +1,137 @@
-"""Where entries are kept, at a cost that does not depend on how many panes a call touches.
-
-A call appends its entries to a journal, as one record. Once the journal is long it is *spread*: each tile
-gets its entries as a new part, and so do the roll-ups of its block, for its slot and for all slots. A tile
-with many loose entries is *folded* into two histograms. Reading adds up parts and journal.
-"""
+"""``Panes``: reading windows, as the sum of their tiles' parts and of what the journal still holds."""
 
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._backend import (
-    ALL_SLOTS,
-    ENTRY,
-    FIRST_PANE,
-    FOLDED,
-    Part,
-    Session,
-    block_key,
-    form_of,
-    model_of,
-    pane_key,
-    slot_of,
-    time_of,
-)
-from ._catalog import Catalog, Model
-from ._sums import PaneSum
+from ._backend import Part, Session, formats
+from ._catalog import Catalog
+from ._journal import Entries, Keys, by_key, folded_records, loose_records
+from ._models import Model
+from ._sums import ALLOWANCE, Binning, PaneSum
 
-_JOURNAL_ENTRIES = 400_000
-_JOURNAL_RECORDS = 1_000
-_MAX_PARTS = 8
-_STEPS_AT_ONCE = 64
+_SUMS_AT_ONCE = 128
+_SHARED_AT_ONCE = 1 << 22
 
-Keys = NDArray[np.int64]
-Entries = NDArray[Any]
+Steps = Sequence[tuple[int, int]]
 
 
-def _runs(keys: NDArray[Any]) -> list[int]:
-    """Where each run of equal keys starts, and where the last one ends."""
-    return [0, *(np.flatnonzero(keys[1:] != keys[:-1]) + 1).tolist(), len(keys)]
+class _Sheet:
+    """A sum for each of some groups and steps. No slot is in two of the groups."""
+
+    def __init__(self, catalog: Catalog, model: Model, groups: list[list[int]], steps: Steps) -> None:
+        self._catalog, self._model, self._steps = catalog, model, steps
+        self._starts = [start for start, _ in steps]
+        #: For each slot, the place of its group's first sum, or -1.
+        self._places = np.full(1 << 16, -1, np.int16)
+        for place, slots in enumerate(groups):
+            self._places[slice(None) if slots == [formats.ALL_SLOTS] else slots] = place * len(steps)
+        count, columns = len(groups) * len(steps), len(model.numbers)
+        options = catalog.binning, catalog.settings.adaptive, columns, 2 * ALLOWANCE // (count + 1)
+        self.sums = [PaneSum(*options) for _ in range(count)]
+
+    def add_part(self, part: Part, width: int) -> None:
+        tile, binning, form, data = part
+        pane, column = formats.time_of(tile) * width, formats.model_of(tile) - self._model.number
+        place = self._places.item(formats.slot_of(tile))
+        if place >= 0 and self._starts[0] <= pane < self._steps[-1][1]:
+            total = self.sums[place + bisect_right(self._starts, pane) - 1]
+            total.add(self._catalog.binning_at(binning), form, data, column)
+
+    def add_entries(self, tiles: Keys, entries: Entries, binning: Binning, width: int) -> None:
+        places, panes = self._places[formats.slot_of(tiles)], formats.time_of(tiles) * width
+        rows = np.flatnonzero((places >= 0) & (panes >= self._starts[0]) & (panes < self._steps[-1][1]))
+        keys: NDArray[np.integer] = places[rows]
+        if len(self._starts) > 1:
+            keys += (np.searchsorted(self._starts, panes[rows], "right") - 1).astype(np.int16)
+        if self._model.classes:
+            keys = keys + (formats.model_of(tiles[rows]) - self._model.number) * len(self.sums)
+        for key, data in by_key(keys, entries.take(rows)):
+            column, place = divmod(key, len(self.sums))
+            self.sums[place].add(binning, formats.form_of(entries), data, column)
+
+    def add_shared(self, parts: list[Part], width: int) -> None:
+        for binning, form in {part[1:3] for part in parts}:
+            keys, pieces = zip(
+                *((part[0], part[3]) for part in parts if part[1:3] == (binning, form)), strict=True
+            )
+            tiles = np.repeat(keys, [len(piece) // formats.ENTRY[form].itemsize for piece in pieces])
+            slots, entries = formats.unshare(tiles, form, b"".join(pieces))
+            self.add_entries(
+                formats.with_slot(tiles, slots), entries, self._catalog.binning_at(binning), width
+            )
+
+
+def _apart(groups: Sequence[list[int]], most: int) -> Iterator[list[list[int]]]:
+    """The groups in their order, as many at a time as have no slot in common."""
+    some: list[list[int]] = []
+    taken: set[int] = set()
+    for slots in groups:
+        if some and (
+            len(some) == most or formats.ALL_SLOTS in (*slots[:1], *some[0][:1]) or taken & set(slots)
+        ):
+            yield some
+            some, taken = [], set()
+        some.append(slots)
+        taken.update(slots)
+    if some:
+        yield some
 
 
 class Panes:
     def __init__(self, session: Session, catalog: Catalog) -> None:
         self._session, self._catalog = session, catalog
 
-    # Writing
-
-    def append(self, tiles: Keys, entries: Entries) -> None:
-        if not len(tiles):
-            return
-        panes, totals = time_of(tiles), self._catalog.totals
-        data = tiles.astype("<i8").tobytes() + entries.tobytes()
-        self._session.append_journal(int(panes.min()), int(panes.max()), form_of(entries), data)
-        totals.journal_entries += len(tiles)
-        totals.journal_records += 1
-        if totals.journal_entries >= _JOURNAL_ENTRIES or totals.journal_records >= _JOURNAL_RECORDS:
-            self.spread()
-
-    @staticmethod
-    def _journal(
-        records: list[tuple[int, memoryview]], start: int, stop: int
-    ) -> Iterator[tuple[Keys, Entries]]:
-        """The tiles and entries of these panes, for each form that the journal holds."""
-        found: dict[int, tuple[list[memoryview], list[memoryview]]] = {}
-        for form, data in records:
-            size = len(data) // (8 + ENTRY[form].itemsize) * 8
-            tile_bytes, entry_bytes = found.setdefault(form, ([], []))
-            tile_bytes.append(data[:size])
-            entry_bytes.append(data[size:])
-        for form, (tile_bytes, entry_bytes) in found.items():
-            tiles = np.frombuffer(b"".join(tile_bytes), "<i8")
-            entries = np.frombuffer(b"".join(entry_bytes), ENTRY[form])
-            panes = time_of(tiles)
-            rows = np.flatnonzero((panes >= start) & (panes < stop))
-            if len(rows):
-                yield (tiles, entries) if len(rows) == len(tiles) else (tiles[rows], entries.take(rows))
-
-    def spread(self) -> None:
-        catalog = self._catalog
-        for tiles, entries in self._journal(
-            self._session.take_journal(), catalog.totals.horizon, -FIRST_PANE
-        ):
-            order = np.argsort(tiles, kind="stable")
-            tiles, entries = tiles[order], entries.take(order)
-            self._add_parts(tiles, entries)
-            blocks = time_of(tiles) // catalog.settings.block
-            for cut in catalog.cut_blocks():
-                rows = np.flatnonzero(blocks != cut)
-                tiles, entries, blocks = tiles[rows], entries.take(rows), blocks[rows]
-            if len(tiles):
-                self._add_parts(block_key(model_of(tiles), slot_of(tiles), blocks), entries)
-                wholes = block_key(model_of(tiles), ALL_SLOTS, blocks)
-                order = np.argsort(wholes, kind="stable")
-                self._add_parts(wholes[order], entries.take(order))
-        catalog.totals.journal_entries = catalog.totals.journal_records = 0
-
-    def _add_parts(self, tiles: Keys, entries: Entries) -> None:
-        """``tiles`` is sorted."""
-        catalog, form, size = self._catalog, form_of(entries), entries.itemsize
-        binning, edges = catalog.binning_number(catalog.binning), _runs(tiles)
-        keys = tiles[edges[:-1]].tolist()
-        held = self._session.part_sizes(keys)
-        # About where loose entries begin to take more room than the histograms would.
-        most = 2 * (catalog.settings.max_bins or 65_536)
-        data, parts = memoryview(entries.view(np.uint8).data), []
-        for tile, (start, stop) in zip(keys, pairwise(edges), strict=True):
-            piece = data[start * size : stop * size]
-            count, loose = held.get(tile, (0, 0))
-            if loose + stop - start > most:
-                parts.append(self._fold(tile, form, piece))
-            elif count >= _MAX_PARTS:
-                parts.append(
-                    (tile, binning, form, b"".join([*self._session.take_parts(tile, binning, form), piece]))
-                )
-            else:
-                parts.append((tile, binning, form, piece))
-        self._session.add_parts(parts)
-
-    def _fold(self, tile: int, form: int, new: memoryview) -> Part:
-        total = PaneSum(self._catalog.binning)
-        for _, binning, old_form, data in self._session.parts(tile, tile + 1):
-            total.add(self._catalog.binning_at(binning), old_form, data)
-        total.add(self._catalog.binning, form, new)
-        self._session.drop_parts(tile, tile + 1)
-        return tile, self._catalog.binning_number(total.binning), FOLDED, total.folded()
-
-    def delete_expired(self) -> None:
-        """Free the room of the panes before the horizon, and the slots that have nothing left."""
-        catalog, session = self._catalog, self._session
-        horizon = catalog.totals.horizon
-        if horizon == catalog.totals.deleted_before:
-            return
-        self.spread()
-        for model in catalog.models.values():
-            for slot in (ALL_SLOTS, *model.slots.values()):
-                for key, stop in ((pane_key, horizon), (block_key, -(-horizon // catalog.settings.block))):
-                    span = key(model.number, slot, FIRST_PANE), key(model.number, slot, stop)
-                    session.drop_parts(*span)
-            for combination, slot in list(model.slots.items()):
-                span = pane_key(model.number, slot, FIRST_PANE), block_key(model.number, slot, FIRST_PANE)
-                if not session.has_parts(*span):
-                    catalog.release_slot(model, combination)
-            session.drop_panes(model.number, FIRST_PANE, horizon)
-        session.expire_batches(horizon)
-        catalog.totals.deleted_before = horizon
-
-    # Reading
-
-    def read(
-        self,
-        model: Model,
-        groups: Sequence[list[int]],
-        steps: Sequence[tuple[int, int]],
-    ) -> Iterator[PaneSum]:
-        """For each group of slots in turn, a total for each step.
+    def read(self, model: Model, groups: Sequence[list[int]], steps: Steps) -> Iterator[PaneSum]:
+        """For each group of slots in turn, a sum for each step.
 
         Steps are ascending ranges of panes, with no rows between them.
         """
         if not steps:
             return
-        journal, span = [], (max(steps[0][0], self._catalog.horizon), steps[-1][1])
-        for tiles, entries in self._journal(self._session.journal(*span), *span):
-            rows = np.flatnonzero(model_of(tiles) == model.number)
-            if len(groups) > 1:
-                rows = rows[np.argsort(tiles[rows], kind="stable")]
-            journal.append((tiles[rows], entries.take(rows)))
-        for slots in groups:
-            pending = [self._select(model, slots, len(groups) > 1, *each) for each in journal]
-            for at in range(0, len(steps), _STEPS_AT_ONCE):
-                yield from self._read_steps(model, slots, steps[at : at + _STEPS_AT_ONCE], pending)
+        span, journal = (max(steps[0][0], self._catalog.horizon), steps[-1][1]), []
+        records = self._session.journal(*span)
+        for tiles, entries in loose_records(records, *span):
+            numbers = formats.model_of(tiles)
+            rows = np.flatnonzero((numbers >= model.number) & (numbers < model.numbers.stop))
+            journal.append((tiles, entries) if len(rows) == len(tiles) else (tiles[rows], entries.take(rows)))
+        folded = [
+            part for part in folded_records(records, *span) if formats.model_of(part[0]) in model.numbers
+        ]
+        del records
+        for some in _apart(groups, max(_SUMS_AT_ONCE // len(steps), 1)):
+            for at in range(0, len(steps), _SUMS_AT_ONCE):
+                sheet = _Sheet(self._catalog, model, some, few := steps[at : at + _SUMS_AT_ONCE])
+                self._add_parts(sheet, model, [slot for slots in some for slot in slots], few)
+                for tiles, entries in journal:
+                    sheet.add_entries(tiles, entries, self._catalog.binning, 1)
+                for part in folded:
+                    sheet.add_part(part, 1)
+                yield from sheet.sums
 
-    @staticmethod
-    def _select(
-        model: Model, slots: list[int], is_sorted: bool, tiles: Keys, entries: Entries
-    ) -> tuple[Keys, Entries]:
-        """The panes and entries of these slots."""
-        if slots == [ALL_SLOTS]:
-            return time_of(tiles), entries
-        if is_sorted and slots:
-            ends = np.searchsorted(
-                tiles, pane_key(model.number, np.array([slots, slots]).T + [0, 1], FIRST_PANE)
-            )
-            rows = np.concatenate([np.arange(*pair) for pair in ends.tolist()])
-        else:
-            rows = np.flatnonzero(np.isin(slot_of(tiles), slots))
-        return time_of(tiles[rows]), entries.take(rows)
-
-    def _read_steps(
-        self,
-        model: Model,
-        slots: list[int],
-        steps: Sequence[tuple[int, int]],
-        pending: list[tuple[Keys, Entries]],
-    ) -> list[PaneSum]:
-        catalog = self._catalog
-        sums = [PaneSum(catalog.binning) for _ in steps]
-        starts = [start for start, _ in steps]
+    def _add_parts(self, sheet: _Sheet, model: Model, slots: list[int], steps: Steps) -> None:
         pane_spans, block_spans = self._plan(model, steps)
-        pane_slots = list(model.slots.values()) if slots == [ALL_SLOTS] else slots
+        pane_slots = list(model.slots.values()) if slots == [formats.ALL_SLOTS] else slots
         for key, width, spans, chosen in (
-            (pane_key, 1, pane_spans, pane_slots),
-            (block_key, catalog.settings.block, block_spans, slots),
+            (formats.pane_key, 1, pane_spans, pane_slots),
+            (formats.block_key, self._catalog.settings.block, block_spans, slots),
         ):
-            for slot in chosen:
-                for start, stop in spans:
-                    for tile, binning, form, data in self._session.parts(
-                        key(model.number, slot, start), key(model.number, slot, stop)
-                    ):
-                        step = bisect_right(starts, time_of(tile) * width) - 1
-                        sums[step].add(catalog.binning_at(binning), form, data)
-        for panes, entries in pending:
-            rows = np.flatnonzero((panes >= steps[0][0]) & (panes < steps[-1][1]))
-            if len(rows):
-                places = (np.searchsorted(starts, panes[rows], "right") - 1).astype(np.uint8)
-                order = np.argsort(places, kind="stable")
-                places, chosen_entries = places[order], entries.take(rows[order])
-                for start, stop in pairwise(_runs(places)):
-                    sums[places[start]].add(
-                        catalog.binning, form_of(entries), chosen_entries[start:stop].tobytes()
-                    )
-        return sums
+            for start, stop in spans:
+                shared, size = [], 0
+                for part in self._session.parts(first_tiles(key, model, chosen, start), stop - start):
+                    if part[2] < formats.SHARED:
+                        sheet.add_part(part, width)
+                        continue
+                    shared.append(part)
+                    if (size := size + len(part[3])) > _SHARED_AT_ONCE:
+                        sheet.add_shared(shared, width)
+                        shared, size = [], 0
+                sheet.add_shared(shared, width)
 
     def _plan(
         self, model: Model, steps: Sequence[tuple[int, int]]
@@ -242,7 +148,7 @@ class Panes:
                 spans.append([start, stop])
 
         for start, stop in steps:
-            start = max(start, self._catalog.totals.horizon)
+            start = max(start, self._catalog.horizon)
             for end in (*(each for each in cut if start <= each * block < stop), stop // block):
                 first, end = -(-start // block), min(end, stop // block)
                 if first < end:
@@ -254,3 +160,11 @@ class Panes:
                     start = after
             cover(panes, 1, start, stop)
         return panes, blocks
+
+
+def first_tiles(key: Callable[..., Any], model: Model, slots: Collection[int], start: int) -> list[int]:
+    """The key at this pane or block of each class and slot, and of the tiles that these slots share."""
+    own = np.fromiter(slots, np.int64, len(slots))
+    shared = np.unique(formats.shared_slot(own[own != formats.ALL_SLOTS]))
+    numbers = np.array(model.numbers, np.int64)[:, None]
+    return key(numbers, np.concatenate([np.sort(own), shared]), start).ravel().tolist()

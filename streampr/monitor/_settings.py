@@ -35,6 +35,7 @@ class Settings(NamedTuple):
     pos_label: Label | None = None
     ignore_index: Label | None = None
     nan_policy: NanPolicy = "raise"
+    adaptive: bool = True
 
     @property
     def accumulator(self) -> Options:
@@ -54,6 +55,7 @@ def checked_settings(stored: dict[str, Any], given: dict[str, Any]) -> Settings:
         label_timeout=duration(raw.label_timeout, "label_timeout"),
         negative_after=None if raw.negative_after is None else duration(raw.negative_after, "negative_after"),
         max_slices=whole_number(raw.max_slices, "max_slices", 1, MAX_SLICES),
+        adaptive=bool(raw.adaptive),
         **checked_options(*raw.accumulator)._asdict(),
     )
     if stored and settings.pane != stored["pane"]:

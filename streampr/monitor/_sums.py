@@ -6,8 +6,11 @@ leaves its score's bin in place and so cannot affect the level.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import partial, reduce
+import operator
+from collections.abc import Iterable, Iterator
+from fractions import Fraction
+from functools import reduce
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,42 +29,40 @@ from .._histogram import (
     merge_states,
     subtract,
 )
-from ._backend import (
-    DTYPE_STEP,
-    DTYPES,
-    ENTRY,
-    FOLDED,
-    FOLDED_HEAD,
-    FOLDED_KINDS,
-    WEIGHTED,
-    Damage,
-    Kind,
-    form_of,
-)
+from ._backend import Damage, formats
 
-_CODES = DTYPE_STEP * len(DTYPES)
-_LOOSE_BYTES = 1 << 22
-_LOOSE_STATES = 64
+Kind = formats.Kind
+_CODES = formats.DTYPE_STEP * len(formats.DTYPES)
+_STATES_AT_ONCE = 64
+#: The bytes of parts that are held as they came, before they are counted.
+ALLOWANCE = 1 << 26
 
 
 def _table(negative: list[Kind], positive: list[Kind]) -> NDArray[np.uint8]:
     """For each code, the class in which it counts."""
-    table = np.full(DTYPE_STEP, SKIPPED, np.uint8)
+    table = np.full(formats.DTYPE_STEP, SKIPPED, np.uint8)
     table[negative], table[positive] = NEGATIVE, POSITIVE
-    return np.tile(table, len(DTYPES))
+    return np.tile(table, len(formats.DTYPES))
 
 
 _LABELLED = _table(
     [Kind.NEGATIVE, Kind.SCORED_NEGATIVE, Kind.TO_NEGATIVE, Kind.ASSUMED],
     [Kind.POSITIVE, Kind.SCORED_POSITIVE, Kind.TO_POSITIVE, Kind.OVERTURNED],
 )
-_TAKEN_BACK = _table([Kind.TO_POSITIVE, Kind.OVERTURNED], [Kind.TO_NEGATIVE])
+_TAKEN_BACK = _table(
+    [Kind.TO_POSITIVE, Kind.OVERTURNED, Kind.RETRACTED_NEGATIVE], [Kind.TO_NEGATIVE, Kind.RETRACTED_POSITIVE]
+)
 _SCORED = _table([Kind.SCORED, Kind.SCORED_NEGATIVE, Kind.SCORED_POSITIVE], [])
 
 
 class Binning(NamedTuple):
     max_bins: int | None
     pins: tuple[float, ...]
+
+    def common(self, other: Binning) -> Binning:
+        """The smaller budget, and the pins that both have."""
+        max_bins = min(filter(None, (self.max_bins, other.max_bins)), default=None)
+        return Binning(max_bins, tuple(sorted(set(self.pins) & set(other.pins))))
 
 
 class Coverage(NamedTuple):
@@ -81,106 +82,154 @@ class Coverage(NamedTuple):
         return self.labelled / self.predictions if self.predictions else None
 
 
-def _count(
-    entries: NDArray[Any], present: NDArray[np.intp], table: NDArray[np.uint8], binning: Binning
-) -> State:
-    codes = present[table[present] != SKIPPED].tolist()
-    dtype = reduce(dtypes.join, {DTYPES[code // DTYPE_STEP] for code in codes}, None)
-    if dtype is None:
-        return State(*binning)
-    classes = table.take(entries["code"])
-    if len(codes) < len(present):
-        rows = np.flatnonzero(classes != SKIPPED)
-        entries, classes = entries.take(rows), classes.take(rows)
-    weights = entries["weight"].astype(np.float64) if form_of(entries) == WEIGHTED else None
-    histogram = Histogram(*binning)
-    histogram.add(Rows(classes[:, None], entries["score"].astype(np.float64)[:, None], dtype, weights))
-    return histogram.state()
+class _Loose:
+    """Entries of one form."""
+
+    def __init__(self, form: int, pieces: list[Any]) -> None:
+        self._form, self._entries = form, np.frombuffer(b"".join(pieces), formats.ENTRY[form])
+        counts = np.bincount(self._entries["code"], minlength=_CODES)
+        (codes,) = counts.nonzero()
+        #: The number of entries with each code that there is.
+        self.counts = dict(zip(codes.tolist(), counts[codes].tolist(), strict=True))
+
+    def count(self, table: NDArray[np.uint8], binning: Binning, adaptive: bool) -> Iterator[State]:
+        """Nothing, if the table skips them all."""
+        codes = [code for code in self.counts if table[code] != SKIPPED]
+        dtype = reduce(dtypes.join, {formats.DTYPES[code // formats.DTYPE_STEP] for code in codes}, None)
+        if dtype is None:
+            return
+        entries, classes = self._entries, table.take(self._entries["code"])
+        if len(codes) < len(self.counts):
+            (rows,) = (classes != SKIPPED).nonzero()
+            entries, classes = entries.take(rows), classes.take(rows)
+        weights = entries["weight"].astype(np.float64) if self._form == formats.WEIGHTED else None
+        histogram = Histogram(*binning)
+        histogram.add(Rows(classes[:, None], entries["score"].astype(np.float64)[:, None], dtype, weights))
+        yield histogram.state()
 
 
-def _sum(states: list[State], binning: Binning) -> State:
-    if len(states) == 1 and (states[0].max_bins, states[0].pins) == binning:
-        return states[0]
-    return merge_states([State(*binning), *states])
+class _Pile:
+    """The parts of one class: as they came, and what has been counted of earlier ones."""
+
+    def __init__(self) -> None:
+        self.kinds = [0] * formats.DTYPE_STEP
+        self.pieces: dict[int, list[Any]] = {}
+        self._loose: list[_Loose] = []
+        #: The binning of each folded part, and the bytes of its two states.
+        self.folded: list[tuple[Binning, memoryview, memoryview]] = []
+        self.labelled: list[State] = []
+        self.taken_back: list[State] = []
+        self.scored: list[State] = []
+
+    def loose(self) -> list[_Loose]:
+        while self.pieces:
+            self._loose.append(each := _Loose(*self.pieces.popitem()))
+            for code, count in each.counts.items():
+                self.kinds[code % formats.DTYPE_STEP] += count
+        return self._loose
+
+    def exact_taken_back(self) -> list[State]:
+        counted = (each.count(_TAKEN_BACK, Binning(None, ()), False) for each in self.loose())
+        return [*self.taken_back, *chain.from_iterable(counted)]
+
+
+def _less(state: State, part: State) -> State:
+    try:
+        return subtract(state, part)
+    except ValueError:
+        if part.is_unweighted() and state.is_unweighted():
+            raise Damage("a pane lacks a row whose label was changed") from None
+    # A far larger weight, taken back earlier, has rounded some of this one away: take what is left of it.
+    keys, *sides = part.coarsened(state.level, state.points)
+    _, here, there = np.intersect1d(keys, state.keys, return_indices=True)
+    positive, negative = (
+        np.minimum(side[here], whole[there])
+        for side, whole in zip(sides, (state.positive, state.negative), strict=True)
+    )
+    rest = state._replace(keys=keys[here], positive=positive, negative=negative, omitted=0, missed=0.0)
+    squares = {"positive_squares": part.positive_squares, "negative_squares": part.negative_squares}
+    return subtract(state, rest._replace(squares=None, **squares))
 
 
 class PaneSum:
-    """Takes parts of tiles in any order. It has the smallest of their budgets and the pins they all have."""
+    """Takes parts of tiles in any order. It has the smallest of their budgets and the pins they all have.
 
-    def __init__(self, default: Binning) -> None:
-        self._default = default
-        self._binnings: set[Binning] = set()
-        self._kinds = np.zeros(FOLDED_KINDS, np.int64)
-        self._loose: dict[int, list[Any]] = {}
-        self._loose_bytes = 0
-        self._labelled: list[State] = []
-        self._taken_back: list[State] = []
-        self._scored: list[State] = []
-        self._unscored: list[Callable[[], State]] = []
+    A multiclass model has a column for each class, counted against the rest.
+    """
+
+    def __init__(
+        self, default: Binning, adaptive: bool, columns: int = 1, allowance: int = ALLOWANCE
+    ) -> None:
+        self.binning, self._adaptive, self._is_empty = default, adaptive, True
+        self._piles = [_Pile() for _ in range(columns)]
+        self._allowance = self._room = allowance
+        self._labelled: dict[int, State] = {}
 
     def __bool__(self) -> bool:
-        return bool(self._binnings)
+        return not self._is_empty
 
-    @property
-    def binning(self) -> Binning:
-        if len(self._binnings) < 2:
-            return next(iter(self._binnings), self._default)
-        max_bins = min((binning.max_bins for binning in self._binnings if binning.max_bins), default=None)
-        return Binning(
-            max_bins, tuple(sorted(set.intersection(*(set(each.pins) for each in self._binnings))))
-        )
-
-    def add(self, binning: Binning, form: int, data: bytes | memoryview) -> None:
-        self._binnings.add(binning)
-        if form != FOLDED:
-            self._loose.setdefault(form, []).append(data)
-            self._loose_bytes += len(data) + 200
-            if self._loose_bytes > _LOOSE_BYTES:
-                self._count_loose()
-        else:
+    def add(self, binning: Binning, form: int, data: Any, column: int = 0) -> None:
+        if self._is_empty or binning != self.binning:
+            self.binning, self._is_empty = binning if self._is_empty else self.binning.common(binning), False
+        pile = self._piles[column]
+        if form == formats.FOLDED:
             reader = Reader(data)
-            *kinds, size = reader.unpack(FOLDED_HEAD)
-            self._kinds += kinds
-            self._labelled.append(codec.decode(Reader(reader.take(size)), *binning))
-            self._unscored.append(lambda: codec.decode(reader, *binning))
-        if len(self._labelled) > _LOOSE_STATES:
-            self._labelled = [_sum(self._labelled, self.binning)]
+            *kinds, size = reader.unpack(formats.FOLDED_HEAD)
+            pile.kinds[: len(kinds)] = map(operator.add, pile.kinds, kinds)
+            pile.folded.append((binning, reader.take(size), reader.take(reader.remaining)))
+        else:
+            pile.pieces.setdefault(form, []).append(data)
+        self._room -= len(data) + 200
+        if self._room < 0:
+            self._settle()
 
-    def _count_loose(self) -> None:
-        for form, pieces in self._loose.items():
-            entries = np.frombuffer(b"".join(pieces), ENTRY[form])
-            codes = np.bincount(entries["code"], minlength=_CODES)
-            self._kinds += codes.reshape(-1, DTYPE_STEP).sum(axis=0)[:FOLDED_KINDS]
-            present = np.flatnonzero(codes)
-            self._labelled.append(_count(entries, present, _LABELLED, self.binning))
-            taken_back = _count(entries, present, _TAKEN_BACK, Binning(None, ()))
-            if len(taken_back.keys):
-                self._taken_back.append(taken_back)
-            self._unscored.append(partial(_count, entries, present, _SCORED, self.binning))
-        self._loose, self._loose_bytes = {}, 0
+    def _settle(self) -> None:
+        for column, old in enumerate(self._piles):
+            new = self._piles[column] = _Pile()
+            new.labelled, new.scored = [self._total(old, _LABELLED)], [self._total(old, _SCORED)]
+            new.taken_back, new.kinds = old.exact_taken_back(), old.kinds
+        self._room = self._allowance
 
-    def labelled(self) -> State:
-        self._count_loose()
-        state = _sum(self._labelled, self.binning)
-        for part in self._taken_back:
-            try:
-                state = subtract(state, part)
-            except ValueError:
-                raise Damage("a pane lacks a row whose label was changed") from None
-        self._labelled, self._taken_back = [state], []
-        return state._replace(omitted=int(self._kinds[Kind.OMITTED]))
+    def _total(self, pile: _Pile, table: NDArray[np.uint8]) -> State:
+        earlier, place = (pile.scored, 2) if table is _SCORED else (pile.labelled, 1)
+        decoded = (codec.decode(Reader(part[place]), *part[0]) for part in pile.folded)
+        # Beside folded parts, loose rows stay exact until the merge, so that they split no learned bin.
+        binning = (
+            Binning(None, self.binning.pins) if self._adaptive and (earlier or pile.folded) else self.binning
+        )
+        counted = (state for each in pile.loose() for state in each.count(table, binning, self._adaptive))
+        return self._merged(chain(earlier, decoded, counted))
 
-    def scored(self) -> State:
-        """Every row that has a score, as a negative."""
-        self._count_loose()
-        while self._unscored:
-            some, self._unscored = self._unscored[:_LOOSE_STATES], self._unscored[_LOOSE_STATES:]
-            self._scored = [_sum([*self._scored, *(count() for count in some)], self.binning)]
-        return _sum(self._scored, self.binning)
+    def _merged(self, states: Iterable[State]) -> State:
+        total, states = State(*self.binning, adaptive=self._adaptive), iter(states)
+        some = list(islice(states, _STATES_AT_ONCE))
+        if len(some) == 1 and (some[0].max_bins, some[0].pins) == self.binning:
+            return some[0]._replace(adaptive=True) if self._adaptive > some[0].adaptive else some[0]
+        while some:
+            total, some = merge_states([total, *some]), list(islice(states, _STATES_AT_ONCE))
+        return total
+
+    def labelled(self, column: int = 0) -> State:
+        if column not in self._labelled:
+            pile = self._piles[column]
+            state = reduce(_less, pile.exact_taken_back(), self._total(pile, _LABELLED))
+            omitted = pile.kinds[Kind.OMITTED]
+            self._labelled[column] = state if omitted == state.omitted else state._replace(omitted=omitted)
+        return self._labelled[column]
+
+    def scored(self, column: int = 0) -> State:
+        """Every row that has a score, as a negative. The weight of a label that came later is not in it."""
+        return self._total(self._piles[column], _SCORED)
+
+    def _kinds(self, column: int) -> list[int]:
+        self._piles[column].loose()
+        kinds = self._piles[column].kinds.copy()
+        kinds[Kind.NEGATIVE] -= kinds[Kind.RETRACTED_NEGATIVE]
+        kinds[Kind.POSITIVE] -= kinds[Kind.RETRACTED_POSITIVE]
+        return kinds[: formats.FOLDED_KINDS]
 
     def coverage(self) -> Coverage:
-        self._count_loose()
-        count = self._kinds.tolist()
+        count = self._kinds(0)
         at_once = count[Kind.SCORED_NEGATIVE] + count[Kind.SCORED_POSITIVE]
         return Coverage(
             predictions=at_once + count[Kind.SCORED],
@@ -190,6 +239,37 @@ class PaneSum:
         )
 
     def folded(self) -> bytes:
-        """Everything as one part, of this total's binning."""
-        labelled = codec.encode(self.labelled())
-        return FOLDED_HEAD.pack(*self._kinds.tolist(), len(labelled)) + labelled + codec.encode(self.scored())
+        """The first column as one part, of this sum's binning."""
+        return _folded(self._kinds(0), self.labelled(), self.scored())
+
+
+def _folded(kinds: list[int], labelled: State, scored: State) -> bytes:
+    data = codec.encode(labelled)
+    return formats.FOLDED_HEAD.pack(*kinds, len(data)) + data + codec.encode(scored)
+
+
+def count_rows(state: State) -> int:
+    """With weights the number is not known, and this is the effective one."""
+    squares = state.positive_squares + state.negative_squares
+    total = Fraction(float(state.positive.sum() + state.negative.sum()))
+    return max(round(total * total / squares), len(state.keys)) if squares else 0
+
+
+def fold_state(state: State, rows: int, binning: Binning, adaptive: bool) -> tuple[Binning, bytes]:
+    """Rows that were counted elsewhere as a folded part, in this binning as far as their bins allow."""
+    if not state.level:
+        state = state._replace(max_bins=None, pins=binning.pins)
+    squares = state.positive_squares + state.negative_squares
+    scored = state._replace(
+        positive=np.zeros(len(state.keys)),
+        negative=state.positive + state.negative,
+        missed=0.0,
+        omitted=0,
+        positive_squares=Fraction(0),
+        negative_squares=squares,
+        squares=None,
+    )
+    labelled, scored = (merge_states([State(*binning, adaptive=adaptive), each]) for each in (state, scored))
+    kinds = [0] * formats.FOLDED_KINDS
+    kinds[Kind.SCORED_NEGATIVE], kinds[Kind.OMITTED] = rows, state.omitted
+    return Binning(labelled.max_bins, labelled.pins), _folded(kinds, labelled, scored)

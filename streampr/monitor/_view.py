@@ -1,110 +1,90 @@
-"""``View``: the monitor as one transaction has it, and how it takes checked rows."""
+"""``View``: the monitor as one transaction has it."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._histogram import SKIPPED, Floats, check_total
-from ._backend import Kind, Session, make_entries, pane_key
-from ._catalog import Catalog, Model
-from ._columns import IdArray, RowIds, Slices
-from ._join import Join
-from ._panes import Keys, Panes
-from ._rows import OMITTED, Checked
+from .._histogram import Floats
+from ._arrivals import waiting_rows, walk
+from ._backend import NO_LABEL, Session, formats
+from ._catalog import Catalog, Directory
+from ._join import Held, Join
+from ._models import Model
+from ._panes import Panes
+from ._tasks import Tasks
+from ._tiles import Tiles
+from ._times import DAY
 
-#: Larger calls are taken in slices, which bounds the temporaries. They still commit as one.
-_SLICE_ROWS = 50_000
-
-Rows = NDArray[np.intp]
-
-
-def _in_slices(rows: Rows) -> Iterator[Rows]:
-    return (rows[start : start + _SLICE_ROWS] for start in range(0, len(rows), _SLICE_ROWS))
+_MOST_IDS_SEARCHED = 3_000_000
 
 
-def _with_ids(rows: Rows, ids: RowIds) -> Iterator[tuple[Rows, IdArray]]:
-    """Slices whose ids are all numbers or all text."""
-    for some in _in_slices(rows):
-        is_text = ids.is_text[some]
-        for chosen, values in ((some[~is_text], ids.numbers), (some[is_text], ids.texts)):
-            if len(chosen):
-                yield chosen, values[chosen]
+class Joined(NamedTuple):
+    """Labelled rows that two models have scored. With classes, the columns are in the first's order."""
+
+    labels: NDArray[np.int64]  # 0 or 1, or a place among the classes
+    first: Floats
+    second: Floats
+    weights: Floats | None
 
 
 class View:
-    def __init__(self, session: Session, catalog: Catalog, cache: dict[Any, Any]) -> None:
-        catalog.session = session
-        self.session, self.catalog = session, catalog
-        self.panes = Panes(session, catalog)
-        self.join = Join(session, catalog, self.panes)
-        #: For results that hold until the data changes, and are then dropped.
-        self.cache = cache
+    def __init__(self, session: Session, known: Directory | None) -> None:
+        self.session = session
+        #: For results that hold until the data changes. Threads share it.
+        self.cache: dict[Any, Any] = {}
+        self.load(known)
 
-    def _placer(self, model: Model, times: Floats, slices: Slices) -> tuple[Keys, Callable[[Rows], Keys]]:
-        """Each row's pane, and a function that gives rows their tiles, making slots and panes as needed."""
-        panes = np.floor(times).astype(np.int64) // self.catalog.settings.pane
+    def load(self, known: Directory | None) -> None:
+        self.catalog = catalog = Catalog(self.session, known)
+        self.panes, self.tiles = Panes(self.session, catalog), Tiles(self.session, catalog)
+        self.tasks = Tasks(self.session, catalog)
+        self.join = Join(self.session, catalog, self.tasks, self.tiles)
 
-        def place(rows: Rows) -> Keys:
-            self.catalog.note_panes(model, panes[rows])
-            return pane_key(model.number, self.catalog.assign_slots(model, slices, rows), panes[rows])
+    def joined(
+        self, a: Model, slots_a: list[int], b: Model, slots_b: list[int], span: tuple[int, int], limit: int
+    ) -> Joined:
+        """Up to ``limit`` of the rows that both models scored in these panes, and the join still holds."""
+        start, columns = max(span[0], self.catalog.horizon), len(a.numbers)
+        pieces = [(np.empty(0, np.int64), np.empty((0, columns)), np.empty((0, columns)), np.empty(0))]
+        after = (self.session.first_arrival_since(start * self.catalog.settings.pane - DAY) or 1) - 1
+        comparable, searched = set(a.classes or ()) == set(b.classes or ()), 0
+        order = (
+            [b.classes.index(name) for name in a.classes] if comparable and a.classes and b.classes else [0]
+        )
+        for arrivals, ids in walk(self.session, after) if comparable else ():
+            for held in map(self.join.look_up, waiting_rows(self.session, ids)):
+                here, there = (
+                    self._records(held, *each, start, span[1]) for each in ((a, slots_a), (b, slots_b))
+                )
+                both = (here >= 0) & (there >= 0)
+                here, there, found = here[both], there[both], held.found
+                # An id stands in the log several times, and is taken where its second prediction does.
+                last = np.maximum(found.arrivals[here], found.arrivals[there])
+                labelled = (held.sides[here] != NO_LABEL) | held.is_assumed[here]
+                rows = (last >= arrivals[0][0]) & (last <= arrivals[-1][0]) & labelled
+                here, there = here[rows, None] + np.arange(columns), there[rows, None] + order
+                positive, scores = held.sides[here] == 1, found.records["score"]
+                labels = positive.argmax(axis=1) if a.classes else positive[:, 0].astype(np.int64)
+                pieces.append((labels, scores[here], scores[there], found.labels.weights[both][rows]))
+            searched += len(ids)
+            if searched > _MOST_IDS_SEARCHED or sum(len(piece[0]) for piece in pieces) >= limit:
+                break
+        labels, first, second, weights = (np.concatenate(each)[:limit] for each in zip(*pieces, strict=True))
+        if not a.classes:
+            first, second = first[:, 0], second[:, 0]
+        return Joined(labels, first, second, None if (weights == 1).all() else weights)
 
-        return panes, place
-
-    def _kept(self, chosen: NDArray[np.bool_], panes: Keys) -> Rows:
-        rows = np.flatnonzero(chosen & (panes >= self.catalog.totals.horizon))
-        self.catalog.totals.counters["too_old_rows"] += int(np.count_nonzero(chosen)) - len(rows)
-        return rows
-
-    def _count_omitted(self, checked: Checked) -> None:
-        self.catalog.totals.counters["omitted_rows"] += int(np.count_nonzero(checked.codes == OMITTED))
-
-    def add_predictions(
-        self, name: str, ids: RowIds, checked: Checked, times: Floats, slices: Slices, now: float
-    ) -> int:
-        """A prediction without a score stays out of the panes, where a replay would count it again."""
-        model, added = self.catalog.enrol(name), 0
-        panes, place = self._placer(model, times, slices)
-        for rows, some in _with_ids(self._kept(checked.codes < SKIPPED, panes), ids):
-
-            def place_new(new: Rows, rows: Rows = rows) -> Keys:
-                return place(rows[new])
-
-            scores = checked.scores[rows]
-            added += self.join.add_predictions(model, some, scores, checked.dtype, place_new, now)
-        self._count_omitted(checked)
-        return added
-
-    def add_labels(self, ids: RowIds, checked: Checked, now: float) -> int:
-        self._count_omitted(checked)
-        slices = _with_ids(np.flatnonzero(checked.codes < SKIPPED), ids)
-        return sum(self.join.add_labels(some, checked.codes[rows], now) for rows, some in slices)
-
-    def add_labelled(
-        self, name: str, checked: Checked, times: Floats, slices: Slices, batch_id: str | None, now: float
-    ) -> int:
-        model, totals = self.catalog.enrol(name), self.catalog.totals
-        panes, place = self._placer(model, times, slices)
-        if batch_id is not None and not self.session.add_batch(model.number, batch_id, int(panes.max())):
-            totals.counters["repeated_batches"] += 1
-            return 0
-        added = 0
-        for rows in _in_slices(self._kept(checked.codes != SKIPPED, panes)):
-            codes = checked.codes[rows]
-            counted = codes != OMITTED
-            weights = None if checked.weights is None else checked.weights[rows]
-            if weights is not None:
-                with np.errstate(over="ignore"):
-                    totals.weight += float(weights[counted].sum())
-                check_total(totals.weight)
-            kinds = np.where(counted, Kind.SCORED_NEGATIVE + codes, Kind.OMITTED)
-            self.panes.append(place(rows), make_entries(kinds, checked.scores[rows], checked.dtype, weights))
-            added += int(np.count_nonzero(counted))
-        if added:
-            totals.labelling[model.number].last_label = now
-        totals.counters["labelled_rows"] += added
-        self._count_omitted(checked)
-        return added
+    @staticmethod
+    def _records(held: Held, model: Model, slots: list[int], start: int, stop: int) -> NDArray[np.int64]:
+        """For each id the place of the model's first record, if it is of these slots and panes, or -1."""
+        tiles = held.found.records["tile"]
+        panes = formats.time_of(tiles)
+        chosen = held.is_live & (formats.model_of(tiles) == model.number) & (panes >= start) & (panes < stop)
+        if slots != [formats.ALL_SLOTS]:
+            chosen &= np.isin(formats.slot_of(tiles), slots)
+        places = np.full(len(held.found.labels.values), -1, np.int64)
+        places[held.found.owners[chosen]] = np.flatnonzero(chosen)
+        return places

@@ -3,12 +3,15 @@
 from functools import cache
 
 import numpy as np
+import pytest
 from scipy import integrate, optimize, stats
 
 from streampr import PRAccumulator
 
 HOUR, DAY = 3600, 86_400
 T0 = 1_704_067_200  # 2024-01-01
+#: The conformance suite: tests that every back end must pass.
+on_both = pytest.mark.parametrize("database", ["sqlite", "postgres"], indirect=True)
 
 
 class Clock:

@@ -2,6 +2,7 @@ import pytest
 
 from streampr.monitor import Monitor
 from tests.monitor.common import Clock
+from tests.postgres import PostgresServer
 
 
 @pytest.fixture
@@ -9,15 +10,29 @@ def clock():
     return Clock()
 
 
+@pytest.fixture(scope="session")
+def postgres():
+    with PostgresServer() as server:
+        yield server
+
+
 @pytest.fixture
-def opened(tmp_path, clock):
-    """``opened(**options)`` gives a monitor on the test's file and clock, after closing the one before."""
+def database(request, tmp_path):
+    """The test's SQLite file, or for a test marked ``on_both`` also a PostgreSQL database."""
+    if getattr(request, "param", None) == "postgres":
+        return request.getfixturevalue("postgres").new_url()
+    return tmp_path / "monitor.db"
+
+
+@pytest.fixture
+def opened(database, clock):
+    """``opened(**options)`` gives a monitor on the test's database and clock, and closes the one before."""
     monitors = []
 
     def open_monitor(**options):
         if monitors and not options.get("read_only"):
             monitors[0].close()
-        monitor = Monitor(tmp_path / "monitor.db", **options)
+        monitor = Monitor(database, **options)
         monitor._clock = clock
         monitors.insert(len(monitors) if options.get("read_only") else 0, monitor)
         return monitor

@@ -18,10 +18,10 @@ from streampr.monitor import (
     StoreError,
     StoreFullError,
     StoreLockedError,
-    _panes,
+    _tiles,
 )
 from tests.monitor import writer
-from tests.monitor.common import DAY, T0, counted, nonzero
+from tests.monitor.common import DAY, T0, counted, nonzero, on_both
 from tests.support import ROOT
 
 B = [1, 0, 1], [0.9, 0.6, 0.3]
@@ -139,8 +139,8 @@ def test_a_later_schema_asks_for_an_upgrade(opened, tmp_path):
     opened().close()
     with closing(sqlite3.connect(tmp_path / "monitor.db")) as database:
         assert database.execute("PRAGMA journal_mode").fetchone() == ("wal",)
-        database.execute("PRAGMA user_version = 2")
-    with pytest.raises(StoreError, match="schema version 2.*upgrade streampr"):
+        database.execute("PRAGMA user_version = 3")
+    with pytest.raises(StoreError, match="schema version 3.*upgrade streampr"):
         opened()
 
 
@@ -200,18 +200,20 @@ def test_a_backup_replaces_no_file(opened, tmp_path):
         opened().backup(tmp_path / "monitor.db")
 
 
+@on_both
 def test_an_interrupt_in_the_middle_of_a_call_leaves_nothing(opened, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
     monitor = opened()
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(_panes.Panes, "append", interrupt)
+        patch.setattr(_tiles.Tiles, "append", interrupt)
         monitor.log_predictions([1, 2, 3], B[1], model="v2", slices={"c": "x"})
     assert monitor.models() == [] and nonzero(monitor) == {}
     assert monitor.log_predictions([1, 2, 3], B[1], model="v2") == 3
 
 
+@on_both
 def test_a_source_commits_its_position_with_its_rows(opened):
     monitor = opened()
     with pytest.raises(RuntimeError), Feed(monitor).transaction():

@@ -179,7 +179,7 @@ def test_scores_keep_their_dtype_through_the_join():
 
 
 def test_the_number_of_models_and_the_total_weight_are_limited(monkeypatch):
-    monkeypatch.setattr("streampr.monitor._catalog.MAX_MODELS", 1)
+    monkeypatch.setattr("streampr.monitor._backend.formats.MAX_MODELS", 1)
     with Monitor() as monitor:
         monitor.update([1], [0.5], [9e306])
         with pytest.raises(ValueError, match="scale them down"):
@@ -216,3 +216,24 @@ def test_the_negative_label_outlasts_the_run(opened):
         monitor.update(["Fraud"], [0.9])
     assert monitor.update(["ok"], [0.2]) == 1
     assert opened(ignore_index="ok").update(["fine"], [0.2]) == 1
+
+
+UUIDS = [uuid.UUID(bytes=each) for each in (b"0123456789abcdef", bytes(16), bytes(range(120, 136)))]
+ARROW_UUIDS = pyarrow.array([each.bytes for each in UUIDS], pyarrow.uuid())
+
+
+@pytest.mark.parametrize(
+    "ids",
+    [
+        ARROW_UUIDS,
+        pyarrow.chunked_array([ARROW_UUIDS]),
+        pandas.Series(pandas.arrays.ArrowExtensionArray(ARROW_UUIDS)),
+        [ARROW_UUIDS[0].as_py(), *(each.bytes for each in UUIDS[1:])],
+    ],
+    ids=lambda ids: type(ids).__name__,
+)
+def test_arrow_uuids_join_their_text(ids):
+    with Monitor() as monitor:
+        monitor.log_predictions(ids, [0.9, 0.6, 0.3])
+        monitor.log_labels(list(map(str, UUIDS)), [1, 0, 1])
+        assert monitor.window() == counted([1, 0, 1], [0.9, 0.6, 0.3])

@@ -2,8 +2,10 @@
 
 import pytest
 
-from tests.monitor.common import DAY, T0, counted, nonzero
+from streampr import InputError
+from tests.monitor.common import DAY, T0, counted, nonzero, on_both
 
+pytestmark = on_both
 IDS, Y, SCORES = ["a", "b", 3], [1, 0, 1], [0.9, 0.6, 0.3]
 
 
@@ -98,3 +100,74 @@ def test_a_batch_id_makes_update_repeatable_for_each_model(opened):
         3,
     ]
     assert monitor.window() == monitor.window(model="v2") == counted(Y, SCORES)
+
+
+def test_a_retry_cannot_undo_a_correction(opened, clock):
+    monitor = opened()
+    monitor.log_predictions(IDS, SCORES, time=T0)
+    assert monitor.log_labels(IDS, [0, 0, 0], time=T0) == 3
+    assert monitor.log_labels(["a", "a"], [1, 0], time=[T0 + 2, T0 + 1]) == 1
+    assert monitor.log_labels("b", 0, time=T0 + 5) == monitor.log_labels("b", 1, time=T0 + 4) == 0
+    assert monitor.log_labels(3, 1) == 1
+    assert opened().log_labels(IDS, [0, 0, 0], time=T0) == 0
+    assert (monitor := opened()).window() == counted(Y, SCORES) and monitor.counters()["outdated_labels"] == 3
+    monitor.verify()
+
+
+def test_a_correction_after_the_timeout_is_counted_as_too_late(opened, clock):
+    monitor = opened(label_timeout="10d")
+    monitor.log_predictions(IDS, SCORES, time=T0)
+    clock.now += 5 * DAY
+    monitor.log_labels(IDS, Y)
+    clock.now += 6 * DAY
+    assert monitor.log_labels(IDS, [0, 0, 1]) == 0 and monitor.window() == counted(Y, SCORES)
+    assert nonzero(monitor) == {"predictions": 3, "labels": 3, "repeated_labels": 2, "too_late_labels": 1}
+
+
+@pytest.mark.parametrize("labels_first", [False, True])
+def test_a_label_has_its_weight_and_a_prediction_counts_once(opened, labels_first):
+    monitor = opened()
+    calls = [
+        lambda: monitor.log_predictions(IDS, SCORES, time=T0),
+        lambda: monitor.log_labels(IDS, Y, sample_weight=[1, 100, 2.5]),
+    ]
+    assert [calls[labels_first](), calls[not labels_first]()] == [3, 3]
+    assert monitor.window() == counted(Y, SCORES, [1, 100, 2.5]) and monitor.report()["n_labelled"] == 3
+    assert monitor.log_labels(IDS, [0, 0, 1], sample_weight=2.5) == 2
+    assert monitor.window() == counted([0, 0, 1], SCORES, [2.5] * 3) and monitor.report()["n_labelled"] == 3
+    for weight, message in [(-1, "not negative"), (1e13, "at most 1e"), ([1, 2], "one value for each row")]:
+        with pytest.raises(InputError, match=message):
+            monitor.log_labels(IDS, Y, sample_weight=weight)
+
+
+def test_a_huge_weight_that_is_taken_back_breaks_nothing(opened):
+    monitor = opened(max_bins=64)
+    monitor.log_predictions(range(200), [0.5] * 200, time=T0)
+    monitor.log_labels(range(2), [1, 1], sample_weight=[0.1, 1e12])
+    monitor.log_labels(1, 0)
+    monitor.upkeep()
+    monitor.log_labels(0, 0)
+    assert (monitor.window().n_positive, monitor.window().n_negative) == (pytest.approx(0, abs=1e-3), 2)
+
+
+def test_a_label_serves_the_models_of_its_task_only(opened):
+    monitor = opened()
+    monitor.log_labels(IDS, [0, 1, 0], task="churn")
+    for name in ("fraud", "churn"):
+        monitor.log_predictions(IDS, SCORES, time=T0, model=name, task=name)
+    monitor.log_predictions(["\uffff1:a", "\uffff2:a"], [0.5, 0.5], time=T0)
+    monitor = opened()
+    monitor.log_labels(["a", "b", "3"], Y, task="fraud")
+    assert monitor.window(model="fraud") == counted(Y, SCORES) and monitor.window().n_bins == 0
+    assert monitor.window(model="churn") == counted([0, 1, 0], SCORES)
+    with pytest.raises(InputError, match="'churn' belongs to task 'churn', not 'default'"):
+        monitor.log_predictions([9], [0.5], model="churn")
+
+
+def test_unrelated_models_that_overwrite_their_labels_get_a_warning(opened):
+    monitor, ids = opened(), range(1000)
+    for name in ("fraud", "churn"):
+        monitor.log_predictions(ids, [0.5] * 1000, model=name)
+    monitor.log_labels(ids, [row % 50 == 0 for row in ids])
+    with pytest.warns(UserWarning, match="changed 40 labels.*task="):
+        monitor.log_labels(ids, [row % 50 == 1 for row in ids])

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from streampr.monitor import OVERFLOW, Monitor
-from tests.monitor.common import DAY, HOUR, T0, counted, nonzero
+from tests.monitor.common import DAY, HOUR, T0, counted, nonzero, on_both
 from tests.oracle import average_precision_score
 
 B = [1, 0, 1], [0.9, 0.6, 0.3]
@@ -98,6 +98,7 @@ def test_history_keeps_gaps_and_survives_a_stray_row(opened):
     assert [step["start"] for step in monitor.history()] == [-HOUR, T0 + 5 * HOUR, T0 + 2 * DAY]
 
 
+@on_both
 def test_slices_and_models_are_kept_apart(opened):
     monitor = opened()
     slices = {"country": ["DE", "DE", "FR", "FR", None], "app": [1, 1.0, "1", 2, 2]}
@@ -114,16 +115,18 @@ def test_slices_and_models_are_kept_apart(opened):
     assert v2["slices"] == {"app": ["1", "2"], "country": ["", "DE", "FR"]}
 
 
+@on_both
 def test_names_stay_text(opened):
-    names = ["'); DROP TABLE parts; --", '"\\,%_', "<b>ü🙂</b>\n", "007"]
+    names = ["'); DROP TABLE parts; --", '"\\,%_', "NULL", "{?%s}", "<b>ü🙂</b>\n", "007"]
     monitor = opened()
     for name in names:
         monitor.log_predictions([name], [0.5], model=name, slices={name: name})
-    monitor.log_labels(names, [1] * 4)
+    monitor.log_labels(names, [1] * 6)
     monitor = opened()
-    assert [monitor.window(model=name, where={name: name}).n_positive for name in names] == [1] * 4
+    assert [monitor.window(model=name, where={name: name}).n_positive for name in names] == [1] * 6
 
 
+@on_both
 def test_combinations_past_the_cap_go_to_a_visible_slice(opened):
     monitor = opened(max_slices=2)
     monitor.log_predictions([5, 4, 3, 2, 1], [0.5] * 5, slices={"user": ["e", "d", "c", "b", "e"]})
@@ -136,6 +139,7 @@ def test_combinations_past_the_cap_go_to_a_visible_slice(opened):
 
 
 @pytest.mark.parametrize("tidy", [False, True])
+@on_both
 def test_a_window_keeps_the_pins_that_all_its_panes_have(opened, tidy):
     score = np.random.default_rng(0).random(3000)
     opened(max_bins=128, pinned_thresholds=[0.3, 0.6]).update(score > 0.5, score, time=T0)
@@ -164,6 +168,7 @@ def test_options_are_stored_and_the_pane_is_fixed(opened, tmp_path):
     assert opened(retention=None).options == {**options, "retention": None}
 
 
+@on_both
 def test_retention_follows_event_time_and_frees_slices(opened):
     monitor = opened(retention="2d", max_slices=4)
     for day in range(30):
@@ -203,6 +208,7 @@ def test_one_bad_timestamp_expires_nothing(opened, clock, time, message):
     assert monitor.window(T0, T0 + DAY) == counted(*B)
 
 
+@on_both
 def test_threads_share_a_monitor(opened):
     rng, monitor = np.random.default_rng(0), opened()
     y, score = rng.random(4000) < 0.5, rng.random(4000)
@@ -213,3 +219,34 @@ def test_threads_share_a_monitor(opened):
     with ThreadPoolExecutor(6) as pool:
         list(pool.map(lambda index: calls[index][0](*calls[index][1:]), rng.permutation(len(calls))))
     assert monitor.window() == counted(y, score)
+
+
+@on_both
+@pytest.mark.parametrize("days", [0.9, 1.1])
+def test_a_shortened_retention_warns_and_can_be_undone_for_a_day(opened, clock, days):
+    monitor = opened(retention="180d")
+    monitor.log_predictions(range(90), [0.5] * 90, time=T0 + np.arange(90) * DAY)
+    with pytest.warns(UserWarning, match=r"from '180d' to '6m' \(m is minutes\).*retention='180d' brings"):
+        monitor = opened(retention="6m")
+    monitor.log_labels(range(90), [1] * 90)
+    assert monitor.window().n_positive == 1
+    clock.now += days * DAY
+    monitor.compact()
+    assert opened(retention="180d").window().n_positive == (90 if days < 1 else 1)
+
+
+@on_both
+def test_many_small_slices_share_parts_and_stay_apart(opened):
+    rng, monitor = np.random.default_rng(0), opened(max_slices=600, max_bins=64)
+    y, score, times = rng.random(60_000) < 0.3, rng.random(60_000), T0 + rng.random(60_000) * 2 * DAY
+    shop = np.where(rng.random(60_000) < 0.2, 7, rng.integers(0, 600, 60_000))
+    for rows in np.split(np.arange(60_000), 3):
+        monitor.upkeep()
+        monitor.update(y[rows], score[rows], time=times[rows], slices={"shop": shop[rows]})
+    sizes = {each["slice"]["shop"]: each["n_positive"] for each in monitor.by_slice("shop", T0 + HOUR)}
+    assert sizes == {str(at): n for at, n in enumerate(np.bincount(shop, y & (times >= T0 + HOUR)))}
+    rows = np.isin(shop, [7, 8, 599])
+    assert monitor.window(where={"shop": [7, 8, 599]}) == counted(y[rows], score[rows], None, 64)
+    assert monitor.delete(where={"shop": [7, 8, 599]}) == rows.sum()
+    assert monitor.window() == counted(y[~rows], score[~rows], None, 64)
+    assert monitor.models()[0]["n_slices"] == 597

@@ -8,7 +8,7 @@ from functools import partial
 
 import numpy as np
 
-from streampr.monitor import Monitor, StoreFullError, _panes
+from streampr.monitor import Monitor, StoreFullError, _tiles
 
 OPTIONS = {"pane": "6h", "max_bins": 128, "pinned_thresholds": [0.7]}
 
@@ -35,11 +35,11 @@ def calls(rows=1000):
 def contents(monitor):
     counters = {name: count for name, count in monitor.counters().items() if not name.startswith("repeated")}
     days = [(day["n_positive"], day["n_negative"], day["n_waiting"]) for day in monitor.history(every="1d")]
-    return monitor.window().to_bytes(), monitor.window(where={"c": 1}).to_bytes(), days, counters
+    return monitor.window(), monitor.window(where={"c": 1}), days, counters
 
 
 def main(path, limit=None):
-    _panes._JOURNAL_ENTRIES = 3000
+    _tiles._JOURNAL_ENTRIES = 3000
     with Monitor(path, **OPTIONS) as monitor:
         if limit:
             import resource

@@ -1,62 +1,31 @@
 """Where a monitor keeps things: one protocol, its back ends, and the stored formats. All SQL is here."""
 
-from .errors import Damage, StoreDamagedError, StoreError, StoreFullError, StoreLockedError
-from .formats import (
-    ALL_SLOTS,
-    DTYPE_STEP,
-    DTYPES,
-    ENTRY,
-    FIRST_PANE,
-    FOLDED,
-    FOLDED_HEAD,
-    FOLDED_KINDS,
-    MAX_MODELS,
-    OVERFLOW_SLOT,
-    WEIGHTED,
-    Kind,
-    block_key,
-    form_of,
-    make_entries,
-    make_records,
-    model_of,
-    pane_key,
-    slot_of,
-    time_of,
-)
-from .protocol import NO_LABEL, Backend, Found, Part, Session, Waiting
+from . import formats
+from .errors import Conflict, Damage, StoreDamagedError, StoreError, StoreFullError, StoreLockedError
+from .opening import is_file, open_backend
+from .protocol import Backend, Part, Session
 from .sqlite import Sqlite
+from .sqlite_tables import SqliteSession
+from .waiting import NO_LABEL, NO_TIME, Found, LabelRows, Waiting
 
 __all__ = [
-    "ALL_SLOTS",
-    "Backend",
-    "DTYPES",
-    "DTYPE_STEP",
-    "Damage",
-    "ENTRY",
-    "FIRST_PANE",
-    "FOLDED",
-    "FOLDED_HEAD",
-    "FOLDED_KINDS",
-    "Found",
-    "Kind",
-    "MAX_MODELS",
     "NO_LABEL",
-    "OVERFLOW_SLOT",
+    "NO_TIME",
+    "Backend",
+    "Conflict",
+    "Damage",
+    "Found",
+    "LabelRows",
     "Part",
     "Session",
     "Sqlite",
+    "SqliteSession",
     "StoreDamagedError",
     "StoreError",
     "StoreFullError",
     "StoreLockedError",
-    "WEIGHTED",
     "Waiting",
-    "block_key",
-    "form_of",
-    "make_entries",
-    "make_records",
-    "model_of",
-    "pane_key",
-    "slot_of",
-    "time_of",
+    "formats",
+    "is_file",
+    "open_backend",
 ]

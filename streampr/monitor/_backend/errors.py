@@ -17,5 +17,9 @@ class StoreDamagedError(StoreError):
     """The database is damaged, or is not a monitor's."""
 
 
+class Conflict(StoreError):
+    """The database undid a transaction so that another could go on. Repeating it will do."""
+
+
 class Damage(Exception):
     """Content that cannot have been written so. It reaches the user as ``StoreDamagedError``."""

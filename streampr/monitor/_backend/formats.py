@@ -18,17 +18,20 @@ from numpy.typing import NDArray
 
 from .errors import Damage
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
+#: Model numbers. A multiclass model has one for each class, in a row.
 MAX_MODELS = 1_000
 #: The slot of the roll-up over all slices, and that of the combinations past the cap.
 ALL_SLOTS, OVERFLOW_SLOT = 0, 1
+#: Slots with few rows keep them in *shared* tiles, 256 slots to a tile. These have the slots from here on.
+FIRST_SHARED = 0xF000
 
 _MODEL_SHIFT, _SLOT_SHIFT = 53, 37
 _BLOCK = 1 << 36
 _ORIGIN = 1 << 35
 _TIME_BITS = _BLOCK - 1
 _SLOT_BITS = (1 << _MODEL_SHIFT) - (1 << _SLOT_SHIFT)
-FIRST_PANE = -_ORIGIN
+FIRST_PANE, LAST_PANE = -_ORIGIN, _ORIGIN - 1
 
 
 # Keys of tiles. Each function takes integers or arrays of them.
@@ -55,6 +58,14 @@ def time_of(key: Any) -> Any:
     return (key & _TIME_BITS) - _ORIGIN
 
 
+def with_slot(key: Any, slot: Any) -> Any:
+    return key & ~_SLOT_BITS | slot << _SLOT_SHIFT
+
+
+def shared_slot(slot: Any) -> Any:
+    return FIRST_SHARED + (slot >> 8)
+
+
 # Parts of tiles
 
 
@@ -73,6 +84,8 @@ class Kind(enum.IntEnum):
     ASSUMED = 9
     EXPIRED = 10
     OMITTED = 11
+    RETRACTED_NEGATIVE = 12  # a label that is taken back, where it or its successor has a weight
+    RETRACTED_POSITIVE = 13
 
 
 #: An entry's code is its kind, plus its score's place in DTYPES times DTYPE_STEP.
@@ -80,10 +93,16 @@ DTYPES = "float16", "bfloat16", "float32", "float64"
 DTYPE_STEP = 16
 
 PLAIN, WEIGHTED, FOLDED = 0, 1, 2
+#: Added to the form of a part of a shared tile, whose entries end with the low byte of their slot.
+SHARED = 3
 ENTRY = {
     PLAIN: np.dtype([("score", "<f8"), ("code", "u1")]),
     WEIGHTED: np.dtype([("score", "<f8"), ("code", "u1"), ("weight", "<f8")]),
+    SHARED + PLAIN: np.dtype([("entry", "V9"), ("slot", "u1")]),
+    SHARED + WEIGHTED: np.dtype([("entry", "V17"), ("slot", "u1")]),
 }
+#: A folded record of the journal begins with its tile and the number of its binning.
+JOURNAL_HEAD = struct.Struct("<qI")
 #: A folded part begins with the entries of each of the first twelve kinds, and its first state's bytes.
 FOLDED_KINDS, FOLDED_HEAD = 12, struct.Struct("<12qI")
 
@@ -100,7 +119,27 @@ def form_of(entries: Any) -> int:
     return PLAIN if entries.dtype == ENTRY[PLAIN] else WEIGHTED
 
 
-# Waiting predictions
+def share(slots: Any, entries: Any) -> Any:
+    shared = np.empty(len(entries), ENTRY[SHARED + form_of(entries)])
+    shared["entry"], shared["slot"] = entries.view(shared.dtype["entry"]), slots & 255
+    return shared
+
+
+def unshare(tiles: Any, form: int, data: bytes | memoryview) -> tuple[Any, Any]:
+    """The slot and the entry of each row of a shared part. ``tiles`` is its key, or one for each row."""
+    shared = np.frombuffer(data, ENTRY[form])
+    slots = (slot_of(tiles) - FIRST_SHARED) << 8 | shared["slot"].astype(np.int64)
+    return slots, shared["entry"].copy().view(ENTRY[form - SHARED])
+
+
+# Waiting rows
+
+#: An id of any task but the default one is text: this character, the task's number, a colon and the id.
+TASK_MARK = "\uffff"
+#: A label's mark is 1 or 2 for a plain 0 or 1, so that no single damaged bit turns it round. Or else it is
+#: this, and the label has details: its stamp holds its value below the checksum.
+DETAILED = 3
+DETAIL = np.dtype([("time", "<f8"), ("weight", "<f8"), ("stamp", "<u8")])
 
 #: From the top, a stamp holds 16 bits of checksum, 46 of the arrival and 2 of the score's dtype.
 RECORD = np.dtype([("tile", "<i8"), ("score", "<f8"), ("stamp", "<u8")])
@@ -121,8 +160,15 @@ def make_records(tiles: Any, scores: Any, dtype: int, arrival: int) -> NDArray[A
     return records
 
 
-def read_records(data: bytes) -> NDArray[Any]:
-    records = np.frombuffer(data, RECORD, len(data) // RECORD.itemsize)
+def make_details(values: Any, times: Any, weights: Any) -> NDArray[Any]:
+    details = np.empty(len(values), DETAIL)
+    details["time"], details["weight"], details["stamp"] = times, weights, values
+    details["stamp"] = _checked_stamps(details)
+    return details
+
+
+def read_records(data: bytes, dtype: np.dtype[Any] = RECORD) -> NDArray[Any]:
+    records = np.frombuffer(data, dtype, len(data) // RECORD.itemsize)
     if len(data) != records.nbytes or (_checked_stamps(records) != records["stamp"]).any():
         raise Damage("a waiting row's checksum does not match")
     return records

@@ -5,21 +5,19 @@ The statements here are the same in every database. A back end adds its connecti
 
 from __future__ import annotations
 
-import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import cached_property
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from .errors import StoreError
-from .formats import ENTRY, FOLDED, STAMP_BITS, from_json, seal, to_json, unseal
+from .formats import ENTRY, FOLDED, from_json, seal, to_json, unseal
+from .waiting import Waiting
 
-NO_LABEL = 2
 _LOG_LENGTH = 10_000
 #: The tables with checksums, and the columns that each covers beside ``data``.
 SEALED = {
@@ -31,62 +29,33 @@ SEALED = {
     "panes": "model, pane",
     "batches": "model, id, last_pane",
 }
+#: Every table, as a SQLite file has them. That is also how rows go from one database to another.
+TABLES = *SEALED, "predictions_by_number", "predictions_by_text", "labels_by_number", "labels_by_text"
 
 #: A tile's key, the number of its binning, its form and its content.
 Part = tuple[int, int, int, bytes | memoryview]
 
 
-class Found(NamedTuple):
-    labels: NDArray[np.int8]  # for each id: 0, 1 or NO_LABEL
-    records: NDArray[Any]
-    owners: NDArray[np.int64]  # for each record, the place of its id
-
-    @property
-    def arrivals(self) -> NDArray[np.int64]:
-        return (self.records["stamp"] & STAMP_BITS).astype(np.int64) >> 2
-
-    @property
-    def dtypes(self) -> NDArray[np.uint8]:
-        return self.records["stamp"].astype(np.uint8) & np.uint8(3)
-
-    @property
-    def is_scored(self) -> NDArray[np.bool_]:
-        """For each id, whether any model has scored it."""
-        return np.bincount(self.owners, minlength=len(self.labels)) > 0
-
-
-class Waiting(ABC):
-    """The rows of some distinct ids in ascending order, which are all numbers or all text."""
-
-    def __init__(self, session: Session, ids: NDArray[Any]) -> None:
-        self._session, self.ids = session, ids
-        self._kind = "text" if ids.dtype == object else "number"
-
-    @cached_property
-    def json(self) -> str:
-        return json.dumps(self.ids.tolist(), separators=(",", ":"), ensure_ascii=False, check_circular=False)
-
-    def only(self, chosen: NDArray[np.bool_]) -> Waiting:
-        return self if chosen.all() else self._session.waiting(self.ids[chosen])
-
-    @abstractmethod
-    def look_up(self) -> Found: ...
-
-    @abstractmethod
-    def add_predictions(self, records: NDArray[Any], arrival: int) -> None: ...
-
-    @abstractmethod
-    def set_labels(self, labels: NDArray[np.uint8], arrival: int) -> None: ...
-
-    @abstractmethod
-    def expire(self, found: Found, through: int) -> int:
-        """Delete the ids that no arrival after ``through`` has changed. Returns the orphans among them."""
-
-    @abstractmethod
-    def count_changed_by(self, arrival: int) -> int: ...
-
-
 class Session(ABC):
+    #: Whether no other transaction can be writing.
+    exclusive = True
+    #: A number that no other open writing transaction has.
+    lane = 0
+    #: A join of the table of parts with a list of numbers, each of which is called ``value``.
+    _PARTS_FOR_EACH: str
+
+    def lock(self, name: str, wait: bool = True) -> bool:
+        """Keep other writers from this name until the transaction ends."""
+        return True
+
+    def scan(self, sql: str, parameters: Any = ()) -> Iterator[Any]:
+        """Rows that may be too many for memory."""
+        return self.execute(sql, parameters)
+
+    @abstractmethod
+    def _listed(self, numbers: list[int]) -> Any:
+        """The parameter of ``_PARTS_FOR_EACH``."""
+
     @abstractmethod
     def execute(self, sql: str, parameters: Any = ()) -> Any:
         """A cursor. Only a back end calls it."""
@@ -105,8 +74,25 @@ class Session(ABC):
     def count_changed_after(self, arrival: int) -> int: ...
 
     @abstractmethod
-    def part_sizes(self, tiles: list[int]) -> dict[int, Sequence[int]]:
-        """The number of parts and of loose entries, for those of the tiles that have any."""
+    def dump(self, table: str) -> Iterator[Any]:
+        """The rows of one of ``TABLES``."""
+
+    @abstractmethod
+    def clear(self) -> None: ...
+
+    def upgrade_tables(self) -> None:
+        """From schema 1, if they are of that."""
+        return None
+
+    def load(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
+        self.insert(table, rows)
+
+    def replace_with(self, source: Session) -> None:
+        self.clear()
+        for table in TABLES:
+            rows = source.dump(table)
+            while some := list(islice(rows, 100 if table in ("journal", "parts", "arrivals") else 20_000)):
+                self.load(table, some)
 
     def value(self, sql: str, *parameters: Any) -> Any:
         """The first column of the first row, or None."""
@@ -115,7 +101,7 @@ class Session(ABC):
 
     def verify(self) -> None:
         for table, columns in SEALED.items():
-            for row in self.execute(f"SELECT data, {columns} FROM {table}"):
+            for row in self.scan(f"SELECT data, {columns} FROM {table}"):
                 unseal(*row)
 
     # Notes: small named values
@@ -125,6 +111,10 @@ class Session(ABC):
             "INSERT INTO notes VALUES (?, ?, ?) ON CONFLICT (kind, key) DO UPDATE SET data = excluded.data",
             (kind, key, seal(to_json(value), kind, key)),
         )
+
+    def add_notes(self, kind: str, values: dict[str, Any]) -> None:
+        """Under keys that are new."""
+        self.insert("notes", [(kind, key, seal(to_json(value), kind, key)) for key, value in values.items()])
 
     def drop_note(self, kind: str, key: str) -> None:
         self.execute("DELETE FROM notes WHERE kind = ? AND key = ?", (kind, key))
@@ -142,12 +132,23 @@ class Session(ABC):
 
     # Logs: numbered records, of which the latest are kept
 
+    def next_number(self, kind: str) -> int:
+        last = self.value("SELECT max(id) FROM logs WHERE kind = ?", kind) or 0
+        return max(last + 1, self.note("least number", kind) or 0)
+
     def append_log(self, kind: str, record: dict[str, Any]) -> dict[str, Any]:
-        number = (self.value("SELECT max(id) FROM logs WHERE kind = ?", kind) or 0) + 1
-        record = {"id": number, **record}
-        self.insert("logs", [(kind, number, seal(to_json(record), kind, number))])
-        self.execute("DELETE FROM logs WHERE kind = ? AND id <= ?", (kind, number - _LOG_LENGTH))
+        """Records become visible in the order of their numbers."""
+        self.lock(f"log {kind}")
+        self.put_record(kind, record := {"id": self.next_number(kind), **record})
+        oldest = f"SELECT id FROM logs WHERE kind = ? ORDER BY id DESC LIMIT 1 OFFSET {_LOG_LENGTH}"
+        self.execute(f"DELETE FROM logs WHERE kind = ? AND id <= ({oldest})", (kind, kind))
         return record
+
+    def put_record(self, kind: str, record: dict[str, Any]) -> None:
+        self.execute(
+            "INSERT INTO logs VALUES (?, ?, ?) ON CONFLICT (kind, id) DO UPDATE SET data = excluded.data",
+            (kind, record["id"], seal(to_json(record), kind, record["id"])),
+        )
 
     def read_log(self, kind: str, after: int, limit: int, newest_first: bool = False) -> list[dict[str, Any]]:
         order = "DESC" if newest_first else "ASC"
@@ -167,12 +168,23 @@ class Session(ABC):
     def drop_panes(self, model: int, start: int, stop: int) -> None:
         self.execute("DELETE FROM panes WHERE model = ? AND pane >= ? AND pane < ?", (model, start, stop))
 
-    def add_batch(self, model: int, name: str, last_pane: int) -> bool:
+    def add_batch(self, model: int, name: str, first_pane: int, last_pane: int) -> bool:
         """False if it has come before."""
-        row = model, name, last_pane, seal(b"", model, name, last_pane)
-        return bool(
-            self.execute("INSERT INTO batches VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING", row).rowcount
-        )
+        row = model, name, last_pane, seal(to_json(first_pane), model, name, last_pane)
+        sql = "INSERT INTO batches VALUES (?, ?, ?, ?) ON CONFLICT DO NOTHING"
+        return bool(self.execute(sql, row).rowcount)
+
+    def drop_batches(self, model: int, start: int | None, stop: int) -> None:
+        """Those that are known to lie wholly in these panes."""
+        before = "FROM batches WHERE model = ? AND last_pane < ?"
+        if start is None:
+            self.execute(f"DELETE {before}", (model, stop))
+            return
+        for *row, data in self.execute(
+            f"SELECT * {before} AND last_pane >= ?", (model, stop, start)
+        ).fetchall():
+            if unseal(data, *row) and from_json(data, *row) >= start:
+                self.execute("DELETE FROM batches WHERE model = ? AND id = ?", row[:2])
 
     def expire_batches(self, horizon: int) -> None:
         self.execute("DELETE FROM batches WHERE last_pane < ?", (horizon,))
@@ -185,6 +197,10 @@ class Session(ABC):
     def journal(self, start: int, stop: int) -> list[tuple[int, memoryview]]:
         """The form and content of the records that may touch these panes."""
         rows = self.execute("SELECT * FROM journal WHERE last_pane >= ? AND first_pane < ?", (start, stop))
+        return self._journal_records(rows)
+
+    @staticmethod
+    def _journal_records(rows: Iterable[Any]) -> list[tuple[int, memoryview]]:
         return [(head[2], unseal(data, *head)) for *head, data in rows]
 
     def take_journal(self) -> list[tuple[int, memoryview]]:
@@ -200,27 +216,65 @@ class Session(ABC):
         ]
         self.insert("parts", rows)
 
-    def parts(self, start: int, stop: int) -> Iterator[Part]:
-        sql = "SELECT cell, layout, form, data FROM parts WHERE cell >= ? AND cell < ?"
-        for tile, binning, form, data in self.execute(sql, (start, stop)):
+    def _in_ranges(self, columns: str, starts: list[int], width: int) -> tuple[str, Any]:
+        rows = self._PARTS_FOR_EACH.format("cell >= value AND cell < value + ?")
+        return f"SELECT {columns} FROM {rows}", (self._listed(starts), width)
+
+    def parts(self, starts: list[int], width: int) -> Iterator[Part]:
+        """Those of ``width`` tiles from each of the starts."""
+        for tile, binning, form, data in self.scan(
+            *self._in_ranges("cell, layout, form, data", starts, width)
+        ):
             yield tile, binning, form, unseal(data, tile, binning, form)
 
-    def take_parts(self, tile: int, binning: int, form: int) -> list[memoryview]:
-        head, alike = (tile, binning, form), "FROM parts WHERE cell = ? AND layout = ? AND form = ?"
-        pieces = [unseal(data, *head) for (data,) in self.execute(f"SELECT data {alike}", head)]
-        self.execute(f"DELETE {alike}", head)
-        return pieces
+    def tiles(self, starts: list[int], width: int) -> list[int]:
+        return [tile for (tile,) in self.execute(*self._in_ranges("DISTINCT cell", starts, width))]
+
+    def part_sizes(self, tiles: list[int]) -> dict[int, Sequence[int]]:
+        """The number of parts and of loose entries, for those of the tiles that have any."""
+        sql = f"SELECT cell, count(*), sum(entries) FROM {self._PARTS_FOR_EACH.format('cell = value')}"
+        return {tile: sizes for tile, *sizes in self.execute(f"{sql} GROUP BY cell", (self._listed(tiles),))}
+
+    def take_parts(self, tile: int) -> list[Part]:
+        rows = self.execute("SELECT cell, layout, form, data FROM parts WHERE cell = ?", (tile,)).fetchall()
+        self.execute("DELETE FROM parts WHERE cell = ?", (tile,))
+        return [(*head, unseal(data, *head)) for *head, data in rows]
 
     def has_parts(self, start: int, stop: int) -> bool:
         return bool(self.value("SELECT 1 FROM parts WHERE cell >= ? AND cell < ? LIMIT 1", start, stop))
 
-    def drop_parts(self, start: int, stop: int) -> None:
-        self.execute("DELETE FROM parts WHERE cell >= ? AND cell < ?", (start, stop))
+    def drop_parts(self, starts: list[int], width: int) -> None:
+        found, parameters = self._in_ranges("cell", starts, width)
+        self.execute(f"DELETE FROM parts WHERE cell IN ({found})", parameters)
 
     # The log of the calls that changed waiting rows
 
-    def add_arrival(self, arrival: int, time: float, waiting: Waiting) -> None:
-        self.insert("arrivals", [(arrival, time, seal(waiting.json.encode(), arrival, float(time)))])
+    def last_arrival(self) -> int:
+        """0 if the log is empty."""
+        return self.value("SELECT max(arrival) FROM arrivals") or 0
+
+    def _new_arrival(self, after: int) -> int:
+        return max(self.last_arrival(), after) + 1
+
+    def skip_arrivals(self, through: int) -> None:
+        """After rows have been loaded, make sure that no new arrival gets a number up to this."""
+        return None
+
+    def add_arrival(self, after: int, time: float, waiting: Waiting) -> int:
+        """Returns its number, which is above ``after`` and above that of every arrival committed so far."""
+        arrival = self._new_arrival(after)
+        data = seal(waiting.json.encode(), arrival, float(time))
+        self.execute("INSERT INTO arrivals VALUES (?, ?, ?)", (arrival, float(time), data))
+        return arrival
+
+    def rewrite_arrival(self, arrival: int, time: float, ids: list[Any]) -> None:
+        data = seal(to_json(ids), arrival, time)
+        self.execute("UPDATE arrivals SET data = ? WHERE arrival = ?", (data, arrival))
+
+    def first_arrival_since(self, time: float) -> int | None:
+        return self.value(
+            "SELECT arrival FROM arrivals WHERE time >= ? ORDER BY arrival LIMIT 1", float(time)
+        )
 
     def next_arrival_time(self, after: int) -> float | None:
         return self.value("SELECT time FROM arrivals WHERE arrival > ? ORDER BY arrival LIMIT 1", after)
@@ -238,6 +292,9 @@ class Session(ABC):
 
 class Backend(ABC):
     """A database. Any thread may use it, but only in the process that opened it."""
+
+    #: Whether several transactions can write at once.
+    is_shared = False
 
     def __init__(self, name: str, read_only: bool) -> None:
         self.name, self.read_only = name, read_only
@@ -265,8 +322,25 @@ class Backend(ABC):
         """A snapshot."""
 
     @abstractmethod
-    def writing(self) -> AbstractContextManager[Session]:
-        """All or nothing, and on disk when it ends."""
+    def writing(
+        self, exclusive: bool = False, patience: float | None = None
+    ) -> AbstractContextManager[Session]:
+        """All or nothing, and on disk when it ends.
+
+        Unless it is exclusive, others may write meanwhile, and it sees their commits. It raises ``Conflict``
+        rather than wait for its turn for more than ``patience`` seconds.
+        """
+
+    @abstractmethod
+    def compact(self) -> None:
+        """Rewrite the tables, so that nothing deleted takes room or can be read."""
+
+    def leads(self, name: str) -> bool:
+        """True for one of the database's monitors at a time, until it resigns or ends."""
+        return True
+
+    def resign(self, name: str) -> None:
+        return None
 
     @abstractmethod
     def is_small(self) -> bool:

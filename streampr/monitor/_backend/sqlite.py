@@ -13,7 +13,7 @@ from typing import Any
 
 from ..._errors import InputValueError
 from ..._histogram import FormatError
-from .errors import Damage, StoreDamagedError, StoreError, StoreFullError, StoreLockedError
+from .errors import Conflict, Damage, StoreDamagedError, StoreError, StoreFullError, StoreLockedError
 from .formats import SCHEMA_VERSION
 from .locks import DATABASE_BYTES, INDEX_BYTES, FileLock, keep_in_use
 from .protocol import Backend, Session
@@ -107,6 +107,24 @@ class Sqlite(Backend):
             )
         return version
 
+    @staticmethod
+    def set_aside(path: str | os.PathLike[str]) -> bool:
+        """Rename a damaged file and its WAL. False if nothing shows that it ever was a monitor's."""
+        path = os.path.realpath(path)
+        with open(path, "rb") as file:
+            if file.read(72)[68:] != APPLICATION_ID.to_bytes(4, "big") and not os.path.exists(f"{path}-lock"):
+                return False
+        try:
+            lock = FileLock(f"{path}-lock")
+        except BlockingIOError:
+            raise StoreLockedError(f"{path} is in use by another writer: close that one") from None
+        aside = f"{path}.damaged-{time.time_ns() // 1_000_000}"
+        for suffix in ("-shm", "-wal", ""):
+            with suppress(FileNotFoundError):
+                os.replace(path + suffix, aside + suffix)
+        lock.release()
+        return True
+
     def _disconnect(self) -> None:
         # The last connection, which moves the WAL into the file, is the writer's. Its lock goes after it.
         with self._turn:
@@ -189,13 +207,28 @@ class Sqlite(Backend):
             yield session
 
     @contextmanager
-    def writing(self) -> Iterator[Session]:
+    def _in_turn(self, patience: float | None = None) -> Iterator[SqliteSession]:
         self.check_usable(write=True)
-        with self._turn, self._translated():
+        if not self._turn.acquire(timeout=-1 if patience is None else patience):
+            raise Conflict(f"{self.name} is being written to")
+        try:
             self.check_usable(write=True)
             assert self._writer
-            with SqliteSession(self._writer).begun("IMMEDIATE") as session:
-                yield session
+            with self._translated():
+                yield SqliteSession(self._writer)
+        finally:
+            self._turn.release()
+
+    @contextmanager
+    def writing(self, exclusive: bool = False, patience: float | None = None) -> Iterator[Session]:
+        with self._in_turn(patience) as session, session.begun("IMMEDIATE"):
+            yield session
+
+    def compact(self) -> None:
+        with self._in_turn() as session:
+            session.execute("VACUUM")
+            if all(session.value("PRAGMA wal_checkpoint(TRUNCATE)") == 1 for _ in range(6)):
+                raise StoreError(f"a long query keeps old pages of {self.name} in use: repeat compact()")
 
     def is_small(self) -> bool:
         with self.reading() as session:

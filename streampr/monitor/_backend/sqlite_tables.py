@@ -17,8 +17,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import Damage, StoreError
-from .formats import RECORD, SCHEMA_VERSION, read_records
-from .protocol import NO_LABEL, Found, Session, Waiting
+from .formats import DETAIL, DETAILED, SCHEMA_VERSION
+from .protocol import TABLES, Session
+from .waiting import Found, LabelRows, Waiting, read_numbers
 
 APPLICATION_ID = 0x5350_524D  # "SPRM"
 SCHEMA = f"""
@@ -31,8 +32,8 @@ CREATE TABLE parts (cell INTEGER, layout INTEGER, form INTEGER, entries INTEGER,
 CREATE INDEX parts_by_cell ON parts (cell, entries);
 CREATE TABLE predictions_by_number (id INTEGER PRIMARY KEY, arrival INTEGER, records BLOB NOT NULL);
 CREATE TABLE predictions_by_text (id TEXT PRIMARY KEY, arrival INTEGER, records BLOB NOT NULL) WITHOUT ROWID;
-CREATE TABLE labels_by_number (id INTEGER PRIMARY KEY, mark INTEGER NOT NULL);
-CREATE TABLE labels_by_text (id TEXT PRIMARY KEY, mark INTEGER NOT NULL) WITHOUT ROWID;
+CREATE TABLE labels_by_number (id INTEGER PRIMARY KEY, mark INTEGER NOT NULL, details BLOB);
+CREATE TABLE labels_by_text (id TEXT PRIMARY KEY, mark INTEGER NOT NULL, details BLOB) WITHOUT ROWID;
 CREATE TABLE arrivals (arrival INTEGER PRIMARY KEY, time REAL NOT NULL, data BLOB NOT NULL);
 CREATE TABLE batches (
     model INTEGER, id TEXT, last_pane INTEGER, data BLOB, PRIMARY KEY (model, id)
@@ -41,19 +42,35 @@ PRAGMA application_id = {APPLICATION_ID};
 PRAGMA user_version = {SCHEMA_VERSION};
 COMMIT;
 """
+_APPEND = "records = CAST(records || excluded.records AS BLOB)"
 
 
 class SqliteSession(Session):
+    _PARTS_FOR_EACH = "json_each(?) CROSS JOIN parts ON {}"
+
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
 
     def execute(self, sql: str, parameters: Any = ()) -> Any:
         return self._connection.execute(sql, parameters)
 
+    def execute_many(self, sql: str, rows: Sequence[Sequence[Any]]) -> None:
+        self._connection.executemany(sql, rows)
+
     def insert(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
         if rows:
             marks = ", ".join("?" * len(rows[0]))
-            self._connection.executemany(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", rows)
+            self.execute_many(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", rows)
+
+    def _listed(self, numbers: list[int]) -> str:
+        return json.dumps(numbers)
+
+    def dump(self, table: str) -> Iterator[Any]:
+        return self.execute(f"SELECT * FROM {table}")
+
+    def clear(self) -> None:
+        for table in TABLES:
+            self.execute(f"DELETE FROM {table}")
 
     def _check_open(self) -> None:
         if not self._connection.in_transaction:
@@ -96,9 +113,26 @@ class SqliteSession(Session):
         chosen = (table.format(kind) for table in tables for kind in ("number", "text"))
         return sum(self.value(f"SELECT count(*) FROM {rows}", arrival) for rows in chosen)
 
-    def part_sizes(self, tiles: list[int]) -> dict[int, Sequence[int]]:
-        sql = "SELECT cell, count(*), sum(entries) FROM json_each(?) CROSS JOIN parts ON cell = value"
-        return {tile: sizes for tile, *sizes in self.execute(f"{sql} GROUP BY cell", (json.dumps(tiles),))}
+    def upgrade_tables(self) -> None:
+        if self.value("PRAGMA user_version") == 1:
+            for kind in ("number", "text"):
+                self.execute(f"ALTER TABLE labels_by_{kind} ADD COLUMN details BLOB")
+            self.execute(f"PRAGMA user_version = {SCHEMA_VERSION}")
+
+    def respell(self, pairs: list[tuple[str, str]]) -> None:
+        """Move what waits under the first text id of each pair to the second, beside what that has."""
+        for table, columns, merged in (
+            ("labels_by_text", "mark, details", "mark = max(mark, excluded.mark)"),
+            (
+                "predictions_by_text",
+                "arrival, records",
+                f"arrival = max(arrival, excluded.arrival), {_APPEND}",
+            ),
+        ):
+            sql = f"INSERT INTO {table} SELECT ?, {columns} FROM {table} WHERE id = ?"
+            moves = [(new, old) for old, new in pairs]
+            self.execute_many(f"{sql} ON CONFLICT (id) DO UPDATE SET {merged}", moves)
+            self.execute_many(f"DELETE FROM {table} WHERE id = ?", [pair[:1] for pair in pairs])
 
     def verify(self) -> None:
         if (verdict := self.value("PRAGMA integrity_check(1)")) != "ok":
@@ -106,15 +140,14 @@ class SqliteSession(Session):
         super().verify()
 
 
-def _numbers(text: str | None) -> NDArray[np.int64]:
-    return np.fromstring(text or "", np.int64, sep=",")
-
-
 class _SqliteWaiting(Waiting):
-    def __init__(self, session: Session, ids: NDArray[Any]) -> None:
-        super().__init__(session, ids)
-        self._execute = session.execute
+    def __init__(self, session: SqliteSession, ids: NDArray[Any]) -> None:
+        super().__init__(ids)
+        self._session, self._execute = session, session.execute
         self._predictions, self._labels = f"predictions_by_{self._kind}", f"labels_by_{self._kind}"
+
+    def _subset(self, chosen: NDArray[np.bool_]) -> Waiting:
+        return _SqliteWaiting(self._session, self.ids[chosen])
 
     def _gather(self, columns: str, table: str) -> tuple[Any, ...]:
         # Ids that rise with time, as most do, are shown to be new by one probe.
@@ -125,43 +158,63 @@ class _SqliteWaiting(Waiting):
 
     def look_up(self) -> Found:
         # An id's place and the size of its records, or its label, travel as one number.
-        (marks,) = self._gather("group_concat((key << 2) | (mark & 3))", self._labels)
+        mark = "group_concat((key << 2) | (mark & 3))"
+        marks, details = read_numbers(*self._gather(mark, self._labels)), ""
+        if (marks & 3 == DETAILED).any():  # which is never so in schema 1, where the column is missing
+            text, details = self._gather(f"{mark}, group_concat(hex(details), '')", self._labels)
+            marks = read_numbers(text)
         sizes, digits = self._gather(
             "group_concat((key << 16) | length(records)), group_concat(hex(records), '')", self._predictions
         )
-        records = read_records(bytes.fromhex(digits or ""))
-        labels = np.full(len(self.ids), NO_LABEL, np.int8)
-        marks, sizes = _numbers(marks), _numbers(sizes)
-        labels[marks >> 2] = (marks & 3) - 1
-        owners = np.repeat(sizes >> 16, (sizes & 0xFFFF) // RECORD.itemsize)
-        if len(owners) != len(records) or not np.isin(marks & 3, (1, 2)).all():
-            raise Damage("a waiting row is malformed")
-        return Found(labels, records, owners)
+        return self._found(marks, bytes.fromhex(details), read_numbers(sizes), bytes.fromhex(digits or ""))
 
-    def add_predictions(self, records: NDArray[Any], arrival: int) -> None:
+    def add_predictions(self, records: NDArray[Any], arrival: int) -> NDArray[np.bool_]:
         size = records.nbytes // len(self.ids)
         self._execute(
             f"""INSERT INTO {self._predictions}
                 SELECT value, ?, substr(?, key * {size} + 1, {size}) FROM json_each(?) WHERE true
-                ON CONFLICT (id) DO UPDATE
-                SET arrival = excluded.arrival, records = CAST(records || excluded.records AS BLOB)""",
+                ON CONFLICT (id) DO UPDATE SET arrival = excluded.arrival, {_APPEND}""",
             (arrival, records.tobytes(), self.json),
         )
+        return np.ones(len(self.ids), bool)
 
-    def set_labels(self, labels: NDArray[np.uint8], arrival: int) -> None:
-        """A mark is four times the arrival, plus 1 or 2: no single damaged bit turns a label round."""
-        self._execute(
-            f"REPLACE INTO {self._labels} SELECT value, ? + (substr(?, key + 1, 1) = x'01') "
-            "FROM json_each(?)",
-            (4 * arrival + 1, labels.tobytes(), self.json),
+    def set_labels(self, labels: LabelRows, arrival: int) -> NDArray[np.bool_]:
+        """Here a mark also holds four times the arrival."""
+        details, size = labels.details(), DETAIL.itemsize
+        if details is None:
+            columns, base, data = (
+                "? + (substr(?, key + 1, 1) = x'01'), NULL",
+                1,
+                labels.values.astype(np.uint8),
+            )
+        else:
+            columns, base, data = f"?, substr(?, key * {size} + 1, {size})", DETAILED, details
+        sql = f"REPLACE INTO {self._labels} SELECT value, {columns} FROM json_each(?)"
+        self._execute(sql, (4 * arrival + base, data.tobytes(), self.json))
+        return np.ones(len(self.ids), bool)
+
+    def replace_records(self, records: list[bytes]) -> None:
+        pairs, rows = (
+            list(zip(records, self.ids.tolist(), strict=True)),
+            f"FROM {self._predictions} WHERE id = ?",
         )
+        many, emptied = self._session.execute_many, [(key,) for data, key in pairs if not data]
+        many(f"UPDATE {self._predictions} SET records = ? WHERE id = ?", [pair for pair in pairs if pair[0]])
+        # A label that stays alone must last as long as the log names its id.
+        later = f"max(mark, 4 * (SELECT arrival {rows}) + (mark & 3))"
+        many(f"UPDATE {self._labels} SET mark = {later} WHERE id = ?", [key * 2 for key in emptied])
+        many(f"DELETE {rows}", emptied)
+
+    def delete(self) -> None:
+        for table in (self._predictions, self._labels):
+            self._execute(f"DELETE FROM {table} WHERE id IN (SELECT value FROM json_each(?))", (self.json,))
 
     def expire(self, found: Found, through: int) -> int:
         these = "id IN (SELECT value FROM json_each(:ids))"
         old_labels = f"DELETE FROM {self._labels} AS l WHERE {these} AND mark >> 2 <= :through"
         unscored = f"NOT EXISTS (SELECT 1 FROM {self._predictions} WHERE id = l.id)"
         parameters = {"ids": self.json, "through": through}
-        labelled, scored, orphans = found.labels != NO_LABEL, found.is_scored, 0
+        labelled, scored, orphans = found.is_labelled, found.is_scored, 0
         if (labelled & ~scored).any():
             orphans = self._execute(f"{old_labels} AND {unscored}", parameters).rowcount
         self._execute(
