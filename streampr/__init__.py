@@ -11,6 +11,7 @@ from ._version import __version__
 
 __all__ = [
     "Curve",
+    "GroupedPRAccumulator",
     "InputError",
     "Interval",
     "MulticlassPRAccumulator",
@@ -41,6 +42,7 @@ for _class in (Curve, Interval, OperatingPoint):
 
 # The other accumulators load on first use, which keeps ``import streampr`` quick.
 if _typing.TYPE_CHECKING:
+    from ._accumulators.grouped import GroupedPRAccumulator
     from ._accumulators.many import MulticlassPRAccumulator, MultilabelPRAccumulator
     from ._accumulators.ranking import RankingAccumulator
     from ._accumulators.rolling import RollingPRAccumulator

@@ -1,6 +1,17 @@
 """The public accumulator classes, and the few functions by which adapters reach what users do not."""
 
-from .base import Mergeable, from_states, labels_of, options_of, settle, state_of, states_of
+from .base import (
+    Mergeable,
+    batch_step_ap,
+    blank,
+    from_states,
+    labels_of,
+    options_of,
+    settle,
+    state_of,
+    states_of,
+    step_ap_of,
+)
 from .binary import PRAccumulator, counts_of
 from .stored import CLASSES, find_class, from_bytes, load, write_atomically
 
@@ -8,6 +19,8 @@ __all__ = [
     "CLASSES",
     "Mergeable",
     "PRAccumulator",
+    "batch_step_ap",
+    "blank",
     "counts_of",
     "find_class",
     "from_bytes",
@@ -19,5 +32,6 @@ __all__ = [
     "settle",
     "state_of",
     "states_of",
+    "step_ap_of",
     "write_atomically",
 ]

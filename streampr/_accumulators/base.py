@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from functools import reduce
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
 
 from .._errors import InputTypeError, InputValueError
-from .._histogram import Histogram, Reader, State, codec, require
-from .._input import BinaryLabels, Label, Options, Rules, Task, checked_classes, checked_options
+from .._histogram import Histogram, Reader, ScoreDtype, State, codec, dtypes, require
+from .._input import BinaryLabels, Label, Options, Rules, Task, checked_classes, for_kernel, stored_options
+from .._measures import Bounded, by_column
 from .intake import Intake
 from .locks import new_lock
 from .stored import Stored
@@ -36,13 +38,17 @@ class Mergeable(Stored):
         return self.copy() if isinstance(other, int) and other == 0 else NotImplemented
 
 
+def new_histogram(options: Options, columns: int = 1) -> Histogram:
+    return Histogram(options.max_bins, options.pinned_thresholds, columns, options.adaptive)
+
+
 class HistogramAccumulator(Mergeable):
     """Every change is one call on the histogram or one assignment of it, made under the lock.
 
     The one exception is ``try_add_unlocked``, whose contract keeps it out of the way of the lock's holder.
     """
 
-    _KIND: ClassVar[Task]
+    _TASK: ClassVar[Task] = "binary"
     #: The rows that are still on a GPU, once any have come.
     _device: DeviceBuffer | None = None
 
@@ -55,7 +61,8 @@ class HistogramAccumulator(Mergeable):
     ) -> None:
         self._lock = new_lock()
         self._options = options
-        self._intake = Intake(Rules(options, self._KIND, histogram.columns, classes), histogram, labels)
+        columns = 1 if self._TASK == "binary" else histogram.columns
+        self._intake = Intake(Rules(options, self._TASK, columns, classes), histogram, labels)
 
     @property
     def _histogram(self) -> Histogram:
@@ -76,39 +83,36 @@ class HistogramAccumulator(Mergeable):
             self._settle()
             return self._histogram.state(column)
 
+    def _dtype(self) -> ScoreDtype | None:
+        return self._state().dtype
+
     # Taking rows
 
     def _update(self, y_true: Any, y_score: Any, sample_weight: Any) -> None:
-        torch = sys.modules.get("torch")
-        if torch and isinstance(y_score, torch.Tensor) and self._try_tensors(y_true, y_score, sample_weight):
-            return
-        self._intake.add(self._intake.rules.batch(y_true, y_score, sample_weight))
+        """The caller holds the lock, and the histogram's ``try_add`` has declined."""
+        intake, torch = self._intake, sys.modules.get("torch")
+        if torch and isinstance(y_score, torch.Tensor):
+            if y_score.is_cpu:
+                arguments = map(for_kernel, (y_true, y_score, sample_weight))
+                if intake.offer(intake.histogram.try_add, *arguments, weighted=sample_weight is not None):
+                    return
+            elif not intake.rules.classes:
+                if self._device is None:
+                    from .device import DeviceBuffer
 
-    def _try_tensors(self, y_true: Any, y_score: Any, sample_weight: Any) -> bool:
-        """Take torch tensors by a shorter way than ``Source``, or change nothing and return False."""
-        if not y_score.is_cpu and not self._intake.rules.classes:
-            if self._device is None:
-                from .device import DeviceBuffer
-
-                self._device = DeviceBuffer(self._histogram)
-            return self._device.try_add(self._intake, y_true, y_score, sample_weight)
-        if self._KIND != "binary":
-            return False
-        try:
-            labels = y_true if type(y_true) is np.ndarray else y_true.numpy()
-            scores = (y_score.detach() if y_score.requires_grad else y_score).numpy()
-            weights = None if sample_weight is None else sample_weight.numpy()
-        except (AttributeError, TypeError, RuntimeError):  # not a tensor, or one that NumPy cannot view
-            return False
-        return self._histogram.try_add(labels, scores, weights)
+                    self._device = DeviceBuffer(self._histogram)
+                if self._device.try_add(intake, y_true, y_score, sample_weight):
+                    return
+        intake.add(intake.rules.batch(y_true, y_score, sample_weight))
 
     # The whole state
 
     def reset(self) -> None:
         """Forget every row and keep the options."""
         with self._lock:
-            old = self._histogram
-            self._intake = Intake(self._intake.rules, Histogram(old.max_bins, old.pins, old.columns))
+            self._intake = Intake(
+                self._intake.rules, new_histogram(options_of(self), self._intake.rules.columns)
+            )
             self._device = None
 
     def copy(self) -> Self:
@@ -124,15 +128,21 @@ class HistogramAccumulator(Mergeable):
     def merge(self, other: Self) -> Self:
         """Add the rows of ``other``, which stays as it is, and return this accumulator.
 
-        The smaller ``max_bins`` is kept. Class, class count, pins, ``pos_label`` and the names of
-        classes, if both have them, must match.
+        The smaller ``max_bins`` is kept, and the sum is adaptive if either is. Class, class count, pins,
+        ``pos_label`` and the names of classes, if both have them, must match.
         """
+        self._check_mergeable(other)
+        # One lock at a time, so that a.merge(b) and b.merge(a) cannot wait for each other.
+        self._absorb(other._states())
+        return self
+
+    def _check_mergeable(self, other: Self) -> None:
         if not isinstance(other, HistogramAccumulator) or other._KIND != self._KIND:
             raise InputTypeError(f"cannot merge a {type(other).__name__} into a {type(self).__name__}")
         names = self._intake.rules.classes, other._intake.rules.classes
         for name, mine, theirs in (
             ("classes", names[0] or names[1], names[1] or names[0]),
-            ("class counts", self._histogram.columns, other._histogram.columns),
+            ("class counts", self._intake.rules.columns, other._intake.rules.columns),
             ("pinned_thresholds", self._histogram.pins, other._histogram.pins),
             ("pos_label", self._options.pos_label, other._options.pos_label),
         ):
@@ -140,34 +150,34 @@ class HistogramAccumulator(Mergeable):
                 raise InputValueError(
                     f"cannot merge accumulators with different {name}: {mine!r:.500} and {theirs!r:.500}"
                 )
-        # One lock at a time, so that a.merge(b) and b.merge(a) cannot wait for each other.
-        self._absorb(other._states())
-        return self
 
     def _absorb(self, states: Sequence[State]) -> None:
         with self._lock:
             self._intake.histogram = Histogram.merged([self._states(), states])
 
     def _identity(self) -> tuple[dict[str, Any], bytes]:
-        with self._lock:
-            states, options = self._states(), options_of(self)
-        return {"columns": len(states), **options._asdict()}, b"".join(map(codec.encode, states))
+        return self._stored(plain=True)
 
     def _encode(self) -> tuple[dict[str, Any], bytes]:
-        header, body = self._identity()
+        header, body = self._stored(plain=False)
         classes = self._intake.rules.classes
         return {**header, "classes": classes} if classes else header, body
+
+    def _stored(self, plain: bool) -> tuple[dict[str, Any], bytes]:
+        """With ``plain``, only what does not depend on the order of the rows."""
+        with self._lock:
+            states, options = self._states(), options_of(self)
+        header, body = encode_states(states, options, plain)
+        return {"columns": len(states), **header}, body
 
     @classmethod
     def _decode(cls, header: dict[str, Any], body: Reader) -> Self:
         named = cls._KIND == "multiclass" and "classes" in header
         classes = checked_classes(header.pop("classes"), body.remaining) if named else None
-        require(header.keys() == {"columns", *Options._fields}, "its header has the wrong fields")
-        options = checked_options(*(header[field] for field in Options._fields))
-        columns = header["columns"]
+        options, columns = stored_options(header, "columns"), header["columns"]
         require(type(columns) is int and cls._allows(columns, options), "its class count is impossible")
         require(classes is None or len(classes) == columns, "its class names do not fit its class count")
-        states = [codec.decode(body, options.max_bins, options.pinned_thresholds) for _ in range(columns)]
+        states = decode_states(body, options, columns)
         shared = {(state.dtype, state.fractional) for state in states}
         require(len(shared) == 1, "its classes disagree on the dtype or the weights")
         require(cls._KIND == "binary" or not any(state.missed for state in states), "it has missed positives")
@@ -190,6 +200,11 @@ class HistogramAccumulator(Mergeable):
         return self._histogram.pins
 
     @property
+    def adaptive(self) -> bool:
+        """Whether bins are spent where the rows crowd, which makes the bytes depend on their order."""
+        return self._histogram.adaptive
+
+    @property
     def nbytes(self) -> int:
         """The memory held for bins, buffered rows and working tables, on the host and on a GPU."""
         with self._lock:
@@ -210,8 +225,20 @@ class HistogramAccumulator(Mergeable):
     @property
     def score_dtype(self) -> np.dtype[Any] | str | None:
         """The join of the counted scores' dtypes: a NumPy dtype, ``"bfloat16"``, or None before any row."""
-        dtype = self._state().dtype
+        dtype = self._dtype()
         return dtype if dtype in (None, "bfloat16") else np.dtype(dtype)
+
+
+def encode_states(states: Sequence[State], options: Options, plain: bool) -> tuple[dict[str, Any], bytes]:
+    if plain:
+        states, options = [state.plain() for state in states], options._replace(adaptive=False)
+    return options.header(), b"".join(map(codec.encode, states))
+
+
+def decode_states(body: Reader, options: Options, count: int) -> list[State]:
+    states = [codec.decode(body, options.max_bins, options.pinned_thresholds) for _ in range(count)]
+    require(all(state.adaptive == options.adaptive for state in states), "only part of it is adaptive")
+    return states
 
 
 # What adapters may know of these accumulators, beyond what users do.
@@ -224,9 +251,13 @@ def from_states(
     labels: BinaryLabels | None = None,
     classes: tuple[Label, ...] | None = None,
 ) -> Accumulator:
-    """An accumulator with a state for each column. The states' budget and pins take precedence."""
+    """An accumulator with a state for each column. The states' budget, pins and adaptiveness prevail."""
     accumulator = cls.__new__(cls)
     options = options or Options(None, (), None, None, "raise")
+    if len({(state.dtype, state.fractional) for state in states}) > 1:
+        dtype = reduce(dtypes.join, [state.dtype for state in states])
+        fractional = any(state.fractional for state in states)
+        states = [state._replace(dtype=dtype, fractional=fractional) for state in states]
     accumulator._start(options, Histogram.merged([states]), labels, classes)
     return accumulator
 
@@ -240,9 +271,11 @@ def states_of(accumulator: HistogramAccumulator) -> list[State]:
 
 
 def options_of(accumulator: HistogramAccumulator) -> Options:
-    """With the budget and the pins as merges have left them."""
+    """As merges have left them."""
     histogram = accumulator._histogram
-    return accumulator._options._replace(max_bins=histogram.max_bins, pinned_thresholds=histogram.pins)
+    return accumulator._options._replace(
+        max_bins=histogram.max_bins, pinned_thresholds=histogram.pins, adaptive=histogram.adaptive
+    )
 
 
 def labels_of(accumulator: HistogramAccumulator) -> BinaryLabels:
@@ -254,3 +287,25 @@ def settle(accumulator: HistogramAccumulator) -> None:
     """Bring in what a GPU holds, and raise, once, for the batches that it had to drop."""
     with accumulator._lock:
         accumulator._settle()
+
+
+def blank(accumulator: Accumulator) -> Accumulator:
+    """An empty accumulator with the same options, which knows the negative label if this one does."""
+    twin = type(accumulator).__new__(type(accumulator))
+    with accumulator._lock:
+        intake = accumulator._intake
+        twin._start(accumulator._options, intake.histogram.blank(), intake.labels, intake.rules.classes)
+    return twin
+
+
+def step_ap_of(accumulator: HistogramAccumulator) -> Bounded:
+    """A binary accumulator's step AP with its bounds. Without positives it is NaN, with no warning."""
+    with accumulator._lock:
+        accumulator._settle()
+        return by_column.measure_first(accumulator._intake.histogram)
+
+
+def batch_step_ap(accumulator: HistogramAccumulator, y_true: Any, y_score: Any) -> Bounded | None:
+    """That of a batch alone, which is not added. None unless the kernel takes the batch as it is."""
+    with accumulator._lock:
+        return by_column.first_of(accumulator._intake.histogram.measure_alone(y_true, y_score, None))

@@ -9,7 +9,6 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from .._errors import InputValueError
-from .._histogram import Histogram, State
 from .._input import (
     DEFAULT_MAX_BINS,
     Label,
@@ -35,16 +34,12 @@ from .._measures import (
 from .._measures import confidence as sampling
 from .._measures import prevalence as base_rate
 from .._measures import thresholds as by_threshold
-from .base import HistogramAccumulator, from_states, state_of
+from .base import HistogramAccumulator, from_states, new_histogram, state_of, step_ap_of
 from .notebook import Displayed
 
 
 def counts_of(accumulator: HistogramAccumulator, column: int = 0) -> Counts:
     return Counts(state_of(accumulator, column))
-
-
-def _step_ap_of(state: State) -> step_ap.Bounded:
-    return step_ap.step_ap(Counts(state))
 
 
 def _checked_costs(cost_fp: Any, cost_fn: Any) -> tuple[float, float]:
@@ -77,6 +72,7 @@ class PRAccumulator(Displayed, HistogramAccumulator):
         pos_label: The positive label, unless the labels are booleans, {0, 1} or {-1, 1}.
         ignore_index: Rows with this label are skipped.
         nan_policy: ``"raise"`` refuses a batch with a NaN or null; ``"omit"`` skips and counts such rows.
+        adaptive: Spend bins where the rows crowd. The bytes then depend on the order of the rows.
     """
 
     _KIND = "binary"
@@ -89,9 +85,10 @@ class PRAccumulator(Displayed, HistogramAccumulator):
         pos_label: Label | None = None,
         ignore_index: Label | None = None,
         nan_policy: NanPolicy = "raise",
+        adaptive: bool = False,
     ) -> None:
-        options = checked_options(max_bins, pinned_thresholds, pos_label, ignore_index, nan_policy)
-        self._start(options, Histogram(options.max_bins, options.pinned_thresholds))
+        options = checked_options(max_bins, pinned_thresholds, pos_label, ignore_index, nan_policy, adaptive)
+        self._start(options, new_histogram(options))
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
         """Add rows: all of them or, on an error, none. A higher score means more positive."""
@@ -117,10 +114,7 @@ class PRAccumulator(Displayed, HistogramAccumulator):
         return Counts(self._state())
 
     def _step_ap(self) -> step_ap.Bounded:
-        """Remembered, since AP and its bounds are mostly asked for together."""
-        with self._lock:
-            self._settle()
-            ap = self._histogram.remembered(_step_ap_of)
+        ap = step_ap_of(self)
         if math.isnan(ap.estimate):
             warn_undefined("average precision is undefined, as there are no positives; returning NaN", 4)
         return ap

@@ -67,7 +67,9 @@ class _Draft(Intake):
     def add_tensors(self, tensors: list[Tensor], rows: int, kind: tuple[Any, ...], on_host: bool) -> None:
         tensors = [tensor.reshape(rows, -1) for tensor in tensors]
         batch = _as_batch(self, tensors)
-        lead = rows if on_host or tensors[1].dtype not in on_device.NARROW else min(self.progress.lead, rows)
+        # A device's stand-ins know nothing of learned points.
+        on_host = on_host or self.histogram.adaptive or tensors[1].dtype not in on_device.NARROW
+        lead = rows if on_host else min(self.progress.lead, rows)
         self._add_on_host(batch, 0, lead)
         step = max(BUFFER_CELLS // self.histogram.columns, 1)
         for start in range(lead, rows, step):

@@ -18,14 +18,43 @@ from .._input import (
     Options,
     checked_classes,
     checked_options,
+    for_kernel,
     whole_number,
 )
-from .._measures import Interval, averages, warn_undefined
-from .base import HistogramAccumulator, from_states
+from .._measures import Interval, averages, by_column, warn_undefined, width
+from .base import HistogramAccumulator, from_states, new_histogram
 from .binary import PRAccumulator
 from .notebook import Displayed
 
 MAX_CLASSES = 1_000_000
+
+
+def tabulate(
+    histogram: Histogram, measures: by_column.ColumnMeasures, pooled: Sequence[int] | None
+) -> averages.ClassTable:
+    """``pooled`` are the columns of the micro average, if that is wanted."""
+    ap, positive, negative, omitted, exact = measures
+    micro = averages.tabulate(map(histogram.state, pooled), True).micro if pooled else None
+    return averages.ClassTable(ap, positive, negative, omitted.tolist(), bool(exact.all()), micro)
+
+
+def averaged(
+    table: averages.ClassTable,
+    average: averages.Average | None,
+    names: Sequence[object] | None,
+    plural: str,
+) -> Floats:
+    """The estimate and the two bounds, each a number or, for None, an array. It warns of any NaN."""
+    if average not in (None, "macro", "micro", "weighted"):
+        raise InputValueError(f"average is {average!r}: it must be 'macro', 'micro', 'weighted' or None")
+    absent = np.flatnonzero(table.n_positive == 0).tolist()
+    if len(absent) == len(table.n_positive):
+        warn_undefined("average precision is undefined, as there are no positives; returning NaN", 5)
+    elif absent and average in (None, "macro"):
+        shown = ", ".join(f"{names[index] if names else index!s:.80}" for index in absent[:20])
+        shown += f" and {len(absent) - 20} more" if absent[20:] else ""
+        warn_undefined(f"{plural} without positives have AP NaN and stay out of the macro mean: {shown}", 5)
+    return averages.average(table, average)
 
 
 class _ManyAccumulator(Displayed, HistogramAccumulator):
@@ -37,12 +66,13 @@ class _ManyAccumulator(Displayed, HistogramAccumulator):
         options = checked_options(max_bins, *others)
         if names and options.ignore_index in names:
             raise InputValueError(f"ignore_index is {options.ignore_index!r}, which is one of the classes")
-        self._start(options, Histogram(options.max_bins, options.pinned_thresholds, classes), classes=names)
+        self._start(options, new_histogram(options, classes), classes=names)
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
         """Add rows, with a column of scores for each class: all of them or, on an error, none."""
         with self._lock:
-            self._update(y_true, y_score, sample_weight)
+            if not self._intake.histogram.try_add(y_true, y_score, sample_weight):
+                self._update(y_true, y_score, sample_weight)
 
     def __len__(self) -> int:
         return self._histogram.columns
@@ -68,25 +98,17 @@ class _ManyAccumulator(Displayed, HistogramAccumulator):
 
     def _table(self, pooled: bool = False) -> averages.ClassTable:
         with self._lock:
-            return averages.tabulate(map(self._state, range(len(self))), pooled)
+            self._settle()
+            return tabulate(
+                self._histogram,
+                by_column.measure_columns(self._histogram),
+                range(len(self)) if pooled else None,
+            )
 
     def _average(self, average: averages.Average | None) -> Floats:
-        """The estimate and the two bounds, each a number or, for None, an array."""
-        if average not in (None, "macro", "micro", "weighted"):
-            raise InputValueError(f"average is {average!r}: it must be 'macro', 'micro', 'weighted' or None")
-        table = self._table(pooled=average == "micro")
-        absent = np.flatnonzero(table.n_positive == 0).tolist()
-        if len(absent) == len(self):
-            warn_undefined("average precision is undefined, as there are no positives; returning NaN", 4)
-        elif absent and average in (None, "macro"):
-            known = self._intake.rules.classes or range(len(self))
-            names = ", ".join(str(known[index]) for index in absent[:20]) + (
-                f" and {len(absent) - 20} more" if absent[20:] else ""
-            )
-            warn_undefined(
-                f"classes without positives have AP NaN and stay out of the macro mean: {names}", 4
-            )
-        return averages.average(table, average)
+        return averaged(
+            self._table(pooled=average == "micro"), average, self._intake.rules.classes, "classes"
+        )
 
     @overload
     def average_precision(self, average: averages.Average = ...) -> float: ...
@@ -109,8 +131,9 @@ class _ManyAccumulator(Displayed, HistogramAccumulator):
 
     def summary(self) -> dict[str, Any]:
         """The headline figures as a dict for ``json.dumps``. ``average_precision`` is the macro mean."""
-        figures = averages.summary(self._table(pooled=True), self._KIND == "multiclass")
-        names = self._intake.rules.classes
+        table, names = self._table(pooled=True), self._intake.rules.classes
+        figures = averages.summary(table, self._KIND == "multiclass")
+        figures["bounds_note"] = width.note_for_many(table.ap, names, self.adaptive)
         return {**figures, "classes": list(names)} if names else figures
 
     @property
@@ -145,7 +168,7 @@ class MulticlassPRAccumulator(_ManyAccumulator):
     ``classes_``. ``num_classes`` may then be left out.
     """
 
-    _KIND = "multiclass"
+    _KIND = _TASK = "multiclass"
 
     def __init__(
         self,
@@ -156,6 +179,7 @@ class MulticlassPRAccumulator(_ManyAccumulator):
         pinned_thresholds: Sequence[float] = (),
         ignore_index: Label | None = None,
         nan_policy: NanPolicy = "raise",
+        adaptive: bool = False,
     ) -> None:
         names = None if classes is None else checked_classes(classes, MAX_CLASSES)
         count = whole_number(
@@ -163,7 +187,9 @@ class MulticlassPRAccumulator(_ManyAccumulator):
         )
         if names and len(names) != count:
             raise InputValueError(f"num_classes is {count:,}, but classes has {len(names):,} names")
-        self._start_classes(count, max_bins, pinned_thresholds, None, ignore_index, nan_policy, names=names)
+        self._start_classes(
+            count, max_bins, pinned_thresholds, None, ignore_index, nan_policy, adaptive, names=names
+        )
 
     @property
     def num_classes(self) -> int:
@@ -186,7 +212,7 @@ class MultilabelPRAccumulator(_ManyAccumulator):
     options are those of ``PRAccumulator``; an ignored label or a NaN concerns its own cell only.
     """
 
-    _KIND = "multilabel"
+    _KIND = _TASK = "multilabel"
 
     def __init__(
         self,
@@ -197,9 +223,12 @@ class MultilabelPRAccumulator(_ManyAccumulator):
         pos_label: Label | None = None,
         ignore_index: Label | None = None,
         nan_policy: NanPolicy = "raise",
+        adaptive: bool = False,
     ) -> None:
         classes = whole_number(num_labels, "num_labels", 1, MAX_CLASSES)
-        self._start_classes(classes, max_bins, pinned_thresholds, pos_label, ignore_index, nan_policy)
+        self._start_classes(
+            classes, max_bins, pinned_thresholds, pos_label, ignore_index, nan_policy, adaptive
+        )
 
     @property
     def num_labels(self) -> int:
@@ -213,3 +242,26 @@ class MultilabelPRAccumulator(_ManyAccumulator):
 def class_table(accumulator: _ManyAccumulator, pooled: bool = False) -> averages.ClassTable:
     """Every class's AP with its bounds, and no warnings."""
     return accumulator._table(pooled)
+
+
+def update_channels(
+    accumulator: _ManyAccumulator, y_true: Any, y_score: Any, sample_weight: Any = None
+) -> None:
+    """``update`` for tensors with the classes on axis 1, which on the CPU are read where they lie.
+
+    Scores, and a multilabel stream's labels, are ``(N, C, ...)``. The others are ``(N, ...)``.
+    """
+    with accumulator._lock:
+        intake, tensors = accumulator._intake, (y_true, y_score, sample_weight)
+        attempt, weighted = intake.histogram.try_add_channels, sample_weight is not None
+        if y_score.is_cpu and (
+            attempt(*tensors) or intake.offer(attempt, *map(for_kernel, tensors), weighted=weighted)
+        ):
+            return
+        if y_score.ndim > 2:
+            y_true, y_score = (
+                each.movedim(1, -1).flatten(0, -2) if each.ndim == y_score.ndim else each.reshape(-1)
+                for each in (y_true, y_score)
+            )
+            sample_weight = None if sample_weight is None else sample_weight.reshape(-1)
+        accumulator.update(y_true, y_score, sample_weight)

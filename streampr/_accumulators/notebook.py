@@ -20,6 +20,7 @@ _NAMES = {
     "roc_auc": "ROC AUC",
     "prevalence": "Prevalence",
     "n_classes": "Classes",
+    "n_groups": "Groups",
     "n_queries": "Queries",
     "n_queries_without_relevant": "Queries with nothing relevant",
     "n_positive": "Positives",
@@ -54,7 +55,7 @@ def _rows(summary: dict[str, Any], options: Options) -> Iterator[tuple[str, str]
         shown = _shown(key, summary[key])
         if summary.get(f"{key}_lower") is not None and not summary["exact"]:
             shown += f" (bounds {summary[f'{key}_lower']:.6g} to {summary[f'{key}_upper']:.6g})"
-        yield (f"{name}, macro" if key == "average_precision" and "n_classes" in summary else name), shown
+        yield (f"{name}, macro" if key == "average_precision" and "micro_" + key in summary else name), shown
     if options.pos_label is not None:
         yield "Positive label", str(options.pos_label)[:_MAX_LABEL]
 

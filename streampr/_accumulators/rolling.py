@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._errors import InputValueError
-from .._histogram import MAX_OMITTED, SKIPPED, Reader, Rows, merge_states, require
+from .._histogram import MAX_OMITTED, SKIPPED, Reader, Rows, merge_states
 from .._input import (
     DEFAULT_MAX_BINS,
     BinaryLabels,
     Label,
     NanPolicy,
-    Options,
     Rules,
     checked_options,
+    stored_options,
     whole_number,
 )
 from .base import from_states
@@ -140,13 +140,13 @@ class RollingPRAccumulator(Displayed, Guarded):
 
     def _encode(self) -> tuple[dict[str, Any], bytes]:
         with self._lock:
-            header = {"size": self._size, "omitted": self._omitted, **self._options._asdict()}
+            header = {"size": self._size, "omitted": self._omitted, **self._options.header()}
             return header, self._window.encode()
 
     @classmethod
     def _decode(cls, header: dict[str, Any], body: Reader) -> Self:
-        require(header.keys() == {"size", "omitted", *Options._fields}, "its header has the wrong fields")
-        accumulator = cls(header["size"], **{name: header[name] for name in Options._fields})
+        options = stored_options(header, "size", "omitted")
+        accumulator = cls(header["size"], **options.header())
         accumulator._omitted = whole_number(header["omitted"], "its count of omitted rows", 0, MAX_OMITTED)
         accumulator._window = accumulator._window.decoded(body)
         return accumulator

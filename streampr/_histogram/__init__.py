@@ -4,7 +4,7 @@ from .dtypes import SCORE_DTYPES, ScoreDtype
 from .envelope import FormatError, Reader, require
 from .grid import Floats, Keys
 from .histogram import Histogram, Rows, merge_states
-from .numpy_store import NEGATIVE, POSITIVE, SKIPPED
+from .numpy_store import NEGATIVE, OMITTED, POSITIVE, SKIPPED
 from .state import MAX_BINS, MAX_OMITTED, MAX_PINS, MAX_WEIGHT, MIN_BINS, Squares, State, check_total
 from .store import KERNEL
 from .subtract import subtract
@@ -17,6 +17,7 @@ __all__ = [
     "MAX_WEIGHT",
     "MIN_BINS",
     "NEGATIVE",
+    "OMITTED",
     "POSITIVE",
     "SCORE_DTYPES",
     "SKIPPED",

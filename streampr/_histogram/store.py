@@ -1,6 +1,11 @@
 """The contract of a counting kernel, and the choice between the C one and the NumPy one.
 
 A store holds one histogram for each column. Every call is all or nothing. Its owner holds a lock.
+
+- A checked label is a *code*: NEGATIVE, POSITIVE, SKIPPED, or OMITTED for a skipped row that is counted.
+- A column's *marks* have a bit for each of ``SCORE_DTYPES`` that it has seen, and then FRACTIONAL.
+- A *held* column stays exact beyond its budget, until its owner releases it with extra grid points.
+- From its first weighted row, a column has a coarse companion with the same rows' squared weights.
 """
 
 from __future__ import annotations
@@ -16,6 +21,16 @@ from numpy.typing import NDArray
 from .grid import Floats, Keys
 from .numpy_store import NumpyStore
 
+#: A level, and buffers of keys, positives and negatives.
+Bins = tuple[int, Any, Any, Any]
+
+#: What ``measure`` gives for a column. The first three are its step AP, and only ``omitted`` means
+#: anything unless ``unweighted`` is set.
+MEASURES = np.dtype(
+    [(name, "f8") for name in ("estimate", "lower", "upper", "positive", "negative")]
+    + [("omitted", "u8"), ("exact", "?"), ("unweighted", "?"), ("padding", "V6")]
+)
+
 
 class Store(Protocol):
     #: The owner's record, which ``add`` replaces in the same step as it counts.
@@ -26,36 +41,100 @@ class Store(Protocol):
     @property
     def nbytes(self) -> int: ...
 
+    @property
+    def tries(self) -> int:
+        """How often a ``try_add`` has counted."""
+
+    def grow(self, columns: int) -> None:
+        """Add empty columns, unless there are this many."""
+
+    # Checked rows
+
     def add(
-        self, codes: NDArray[np.uint8], scores: NDArray[Any], weights: Floats | None, ledger: Any
+        self, codes: NDArray[np.uint8], scores: NDArray[Any], weights: Floats | None, marks: int, ledger: Any
     ) -> None:
-        """Count checked rows: ``(n, columns)`` codes and float32 or float64 scores, ``(n,)`` weights."""
+        """Count ``(n, columns)`` codes and float scores, with ``(n,)`` weights, and mark every column."""
 
-    def admit(self, positive: int, negative: int, ignored: int, score_size: int, fractional: bool) -> None:
-        """Tell ``try_add`` which labels, how wide a score and what weights are nothing new.
+    def add_keyed(
+        self,
+        codes: NDArray[np.uint8],
+        scores: NDArray[Any],
+        weights: Floats | None,
+        columns: NDArray[Any],
+        mark: int,
+        squared: bool,
+        ledger: Any,
+    ) -> None:
+        """Count ``(n,)`` rows that each name their column, in int32 or int64.
 
-        Rows labelled ``ignored`` are left out, unless that is the positive or the negative label.
+        A column in which some count gets ``mark``, FRACTIONAL if due, and with ``squared`` their squares.
+        """
+
+    # Unchecked rows. These methods count them if all are admitted, and otherwise change nothing.
+
+    def admit(self, task: str, positive: int, negative: int, ignored: int, omits: bool) -> None:
+        """Say what shapes and labels batches have, and whether a NaN score omits its row.
+
+        Rows labelled ``ignored`` are left out, unless that is the positive label.
         """
 
     def try_add(self, y_true: Any, y_score: Any, weights: Any) -> bool:
-        """Count unchecked rows in the only column if all are admitted. Otherwise change nothing."""
+        """It declines a column's first fractional weights, and everything while a column is ``over``."""
 
     def try_add_unlocked(self, y_true: Any, y_score: Any, weights: Any) -> bool:
         """``try_add`` for a caller without the owner's lock, which costs more than counting a few rows.
 
-        It declines any work that another thread could interrupt. It also declines from a ``read`` or
+        It declines any work that another thread could interrupt. It also declines from a query or a
         ``copy`` until the next ``try_add`` that counts: the lock's holder may be about to read again,
         or to replace this store by one made from what it saw.
         """
 
-    def absorb(self, column: int, level: int, keys: Keys, positive: Floats, negative: Floats) -> None:
-        """Add sorted bins of the given level."""
+    def try_add_channels(self, y_true: Any, y_score: Any, weights: Any) -> bool:
+        """``try_add`` for scores of shape ``(n, columns, ...)``."""
 
-    def read(self, column: int) -> tuple[int, Any, Any, Any, float, float]:
-        """Settle, and give the level; buffers of keys, positives and negatives; and each class's sum
-        of squared weights over the rows that came unweighted or through ``try_add``."""
+    def try_add_keyed(self, y_true: Any, y_score: Any, columns: Any) -> bool:
+        """``try_add`` for binary rows that each name their column."""
+
+    # One column
+
+    def absorb(
+        self,
+        column: int,
+        level: int,
+        keys: Keys,
+        positive: Floats,
+        negative: Floats,
+        squared: bool = False,
+        /,
+    ) -> None:
+        """Add sorted bins of the given level to the counts or, with ``squared``, to the companion."""
+
+    def note(self, column: int, marks: int, omitted: int, positive: float, negative: float) -> None:
+        """Add to what ``read`` gives beside bins and points."""
+
+    def release(self, column: int, points: Keys) -> None:
+        """End the hold of an exact column, and give it these ascending grid points."""
+
+    def read(self, column: int) -> tuple[Bins, Bins | None, Any, int, int, float, float]:
+        """Settle, and give the bins; the companion's; a buffer of the column's own points; its marks; its
+        omitted rows; and each class's sum of squared weights, but for the weights given to ``add``."""
+
+    # All columns
+
+    def over(self) -> list[int]:
+        """The held columns that are known to be beyond their budget. Of a settled one it is known."""
+
+    def measure(self) -> bytes | None:
+        """``MEASURES`` for each column, if this kernel has a quicker way to them than ``read``."""
 
     def copy(self) -> Store: ...
+
+    def blank(self) -> Store:
+        """A copy without rows."""
+
+
+#: Unless OMP_NUM_THREADS asks for more. Memory, not cores, sets the pace beyond this.
+_MOST_CORES = 8
 
 
 def _load_native() -> ModuleType | None:
@@ -70,11 +149,13 @@ def _load_native() -> ModuleType | None:
         if choice == "c":
             raise
         return None
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    kernel.set_cores(min(cores or 1, _MOST_CORES))
     return kernel
 
 
 native = _load_native()
 KERNEL = "C" if native else "NumPy"
 
-#: Takes the number of columns, the bin budget (0 for none) and the pins' grid points.
-new_store: Callable[[int, int, Keys], Store] = native.Store if native else NumpyStore
+#: Takes the number of columns, the bin budget (0 for none), the pins' grid points, and whether to hold.
+new_store: Callable[[int, int, Keys, bool], Store] = native.Store if native else NumpyStore

@@ -4,8 +4,10 @@
 refused here raises an ``InputError``.
 """
 
-from .arrays import Source, find_nulls
-from .batch import OMITTED, Batch, Rules, Task
+from .._histogram import OMITTED
+from .arrays import Source, find_nulls, for_kernel
+from .batch import Batch, Rules, Task
+from .frames import column_names
 from .labels import BinaryLabels
 from .options import (
     DEFAULT_MAX_BINS,
@@ -16,6 +18,7 @@ from .options import (
     checked_options,
     checked_pins,
     real_number,
+    stored_options,
     whole_number,
 )
 from .portion import Mask
@@ -36,8 +39,12 @@ __all__ = [
     "checked_classes",
     "checked_options",
     "checked_pins",
+    "column_names",
     "find_nulls",
+    "for_kernel",
+    "groups",
     "real_number",
+    "stored_options",
     "tensors",
     "whole_number",
 ]

@@ -115,6 +115,22 @@ class Source:
         return "float64"
 
 
+def for_kernel(value: Any) -> Any:
+    """A CPU tensor as a DLPack capsule, which the C kernel reads with any release of torch."""
+    torch = sys.modules.get("torch")
+    if (
+        not torch
+        or type(value) not in (torch.Tensor, torch.nn.Parameter)
+        or not value.is_cpu
+        or value.is_neg()
+    ):
+        return value
+    try:
+        return torch.utils.dlpack.to_dlpack(value.detach() if value.requires_grad else value)
+    except (RuntimeError, BufferError):  # such as a sparse one
+        return value
+
+
 def _slicer(array: NDArray[Any]) -> Callable[[int, int], NDArray[Any]]:
     array = array.squeeze()
     if array.ndim < 2 or array.flags.c_contiguous:
@@ -194,7 +210,7 @@ def _first_not_null(read: Callable[[int, int], NDArray[Any]], rows: int) -> Any:
     start = 0
     while start < rows and (values := read(start, stop := min(2 * start + 1, rows))).dtype == object:
         for value in values:
-            if _is_list(value) or not _is_null(value):
+            if _is_list(value) or not is_null(value):
                 return value
         start = stop
     return None
@@ -203,7 +219,7 @@ def _first_not_null(read: Callable[[int, int], NDArray[Any]], rows: int) -> Any:
 def _stacked(lists: NDArray[Any], width: int, name: str, first_row: int, masks: bool) -> NDArray[Any]:
     rows = list(lists)
     for row, cells in enumerate(rows):
-        if not _is_list(cells) and _is_null(cells):
+        if not _is_list(cells) and is_null(cells):
             rows[row] = np.full(width, np.nan, np.float16)  # the narrowest, so as not to widen the others
         elif not _is_list(cells) or len(cells) != width:
             raise InputValueError(
@@ -217,7 +233,7 @@ def _stacked(lists: NDArray[Any], width: int, name: str, first_row: int, masks: 
     return source.read(0, source.size)
 
 
-def _is_null(value: Any) -> bool:
+def is_null(value: Any) -> bool:
     try:
         return value is None or bool(value != value)
     except (TypeError, ArithmeticError):  # pandas.NA has no truth value, and a signalling Decimal NaN raises
@@ -231,7 +247,7 @@ def find_nulls(values: NDArray[Any]) -> NDArray[np.bool_] | None:
     if values.dtype.kind == "f":
         found = np.isnan(values)
     elif values.dtype.kind in "OT":
-        found = np.fromiter(map(_is_null, values.flat), bool, values.size).reshape(values.shape)
+        found = np.fromiter(map(is_null, values.flat), bool, values.size).reshape(values.shape)
     else:
         return None
     return found if found.any() else None

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .._errors import InputValueError
-from .._histogram import SKIPPED, Rows
+from .._histogram import OMITTED, Rows
 from .arrays import Source
 from .frames import column_names, in_order
 from .labels import BinaryLabels, find_classes
@@ -17,8 +17,6 @@ from .portion import Portion
 
 Task = Literal["binary", "multiclass", "multilabel"]
 
-#: The code of a row that ``nan_policy="omit"`` skipped, for callers that keep rows.
-OMITTED = SKIPPED + 1
 #: The most scores in a portion, which bounds the temporaries.
 _BINARY_CELLS, _MANY_CELLS = 1 << 18, 1 << 22
 
@@ -60,13 +58,40 @@ class Batch(NamedTuple):
         stop, step = self.n_rows if stop is None else stop, self.portion_rows
         return ((first, min(first + step, stop)) for first in range(start, stop, step))
 
-    def read(self, labels: BinaryLabels, start: int, stop: int, mark_omitted: bool = False) -> Rows:
+    def plain(self, start: int = 0, stop: int | None = None) -> list[Any] | None:
+        """Labels, scores and weights or None as ordinary arrays, unchecked, if those say all there is."""
+        arrays: list[Any] = [source.plain for source in self.sources]
+        if any(array is None for array in arrays):
+            return None
+        if stop is not None and self.rules.task == "binary":
+            arrays = [source.read(start, stop) for source in self.sources]
+        elif stop is not None:
+            arrays = [array[start:stop] for array in arrays]
+        return [*arrays, None][:3]
+
+    def beside(self, value: Any, name: str) -> Source:
+        """A further argument of a binary batch, with a value for each row or one for them all."""
+        source = Source(value, name)
+        if not source.shape and not source.masked:
+            return Source(np.broadcast_to(source.read(0, 1), self.n_rows), name)
+        _count_binary_rows([*self.sources, source])
+        return source
+
+    def read(
+        self,
+        labels: BinaryLabels,
+        start: int,
+        stop: int,
+        mark_omitted: bool = False,
+        beside: Source | None = None,
+    ) -> Rows:
         """One row or more, checked. ``labels`` learns the negative label from them: pass a copy.
 
-        With ``mark_omitted`` the codes tell ``OMITTED`` from ``SKIPPED``, and are not for a histogram.
+        With ``mark_omitted`` the codes tell ``OMITTED`` from ``SKIPPED``, as those of keyed rows do.
+        The masks and nulls of ``beside`` count like those of the other arguments.
         """
         options, task, columns, classes = self.rules
-        portion = Portion(self.sources, self.n_rows, start, stop, options)
+        portion = Portion(self.sources, self.n_rows, start, stop, options, beside)
         many = task == "multiclass"
         rows = portion.rows(
             find_classes(portion, columns, classes) if many else labels.find_positives(portion)

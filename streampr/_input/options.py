@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from .._errors import InputTypeError, InputValueError
-from .._histogram import MAX_BINS, MAX_PINS, MIN_BINS
+from .._histogram import MAX_BINS, MAX_PINS, MIN_BINS, require
 
 Label = int | float | str
 NanPolicy = Literal["raise", "omit"]
@@ -30,6 +30,11 @@ class Options(NamedTuple):
     pos_label: Label | None
     ignore_index: Label | None
     nan_policy: NanPolicy
+    adaptive: bool = False
+
+    def header(self) -> dict[str, Any]:
+        """As stored. Format 1 has no ``adaptive``, so it is left out unless it is set."""
+        return {name: value for name, value in self._asdict().items() if name != "adaptive" or value}
 
 
 def whole_number(value: Any, name: str, least: int, most: int | None = None) -> int:
@@ -109,8 +114,15 @@ def checked_classes(values: Any, most: int) -> tuple[Label, ...]:
 
 
 def checked_options(
-    max_bins: Any, pinned_thresholds: Any, pos_label: Any, ignore_index: Any, nan_policy: Any
+    max_bins: Any,
+    pinned_thresholds: Any,
+    pos_label: Any,
+    ignore_index: Any,
+    nan_policy: Any,
+    adaptive: Any = False,
 ) -> Options:
+    if not isinstance(adaptive, bool | np.bool_):
+        raise InputTypeError(f"adaptive is {adaptive!r:.80}: it must be True or False")
     if nan_policy not in ("raise", "omit"):
         raise InputValueError(f"nan_policy is {nan_policy!r}: it must be 'raise' or 'omit'")
     options = Options(
@@ -119,9 +131,18 @@ def checked_options(
         _label(pos_label, "pos_label"),
         _label(ignore_index, "ignore_index"),
         nan_policy,
+        bool(adaptive),
     )
     if options.pos_label is not None and options.pos_label == options.ignore_index:
         raise InputValueError(
             f"pos_label and ignore_index are both {pos_label!r}: every positive would be ignored"
         )
     return options
+
+
+def stored_options(header: dict[str, Any], *others: str) -> Options:
+    """The options in a stored header, which must have just those and these other fields."""
+    fields = {name: value for name, value in header.items() if name not in others}
+    complete = header.keys() | {"adaptive"} == {*Options._fields, *others}
+    require(complete and fields.get("adaptive", True) is True, "its header has the wrong fields")
+    return checked_options(**fields)

@@ -47,7 +47,10 @@ class Portion:
         start: int,
         stop: int,
         options: Options,
+        beside: Source | None = None,
     ) -> None:
+        weighted = len(sources) > 2
+        sources = [*sources, beside] if beside else sources
         self._start = start
         #: The cells that do not count, if there are any.
         self.skipped: Mask | None = None
@@ -76,7 +79,7 @@ class Portion:
             ignored = equals(self.labels, options.ignore_index)
             self._skip(ignored if nulls[0] is None else ignored & ~nulls[0])
         self._handle_nulls(sources, nulls, options)
-        self._weights = self._check_weights(arrays[2]) if len(arrays) > 2 else None
+        self._weights = self._check_weights(arrays[2]) if weighted else None
         self._scores = self._as_floats(scores, "y_score", exactly=True)
 
     def rows(self, positive: Mask) -> Rows:

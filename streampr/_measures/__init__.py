@@ -26,6 +26,7 @@ __all__ = [
     "ascending",
     "averages",
     "band",
+    "by_column",
     "comparison",
     "confidence",
     "curve",
@@ -42,5 +43,6 @@ __all__ = [
     "summary",
     "thresholds",
     "warn_undefined",
+    "width",
     "width",
 ]

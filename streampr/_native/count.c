@@ -244,7 +244,7 @@ bool column_try_count(Column *column, const Rules *rules, const Admitted *admitt
 bool column_try_count_one(Column *column, const Rules *rules, const Admitted *admitted, int64_t label,
                           double score) {
     const bool positive = label == admitted->positive;
-    if (!(positive | (label == admitted->negative)) || score != score || admitted->score_size < 8)
+    if (!(positive | (label == admitted->negative)) || score != score)
         return false;
     if (column->squared) {
         const Batch row = {

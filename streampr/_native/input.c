@@ -1,11 +1,9 @@
 #include "input.h"
 
 #define AT(type, input, i) (*(const type *)((input).data + (ptrdiff_t)(i) * (input).stride))
-
-static Input from(Input input, size_t start) {
-    input.data += (ptrdiff_t)start * input.stride;
-    return input;
-}
+/* An integer of less than this magnitude, added to the bits of ROUNDER, is added to its value. */
+#define LONGEST_INTEGER (UINT64_C(1) << 51)
+#define ROUNDER 0x1.8p52
 
 /* A block of one type: where it lies if it is contiguous, and otherwise gathered in `spare`. */
 #define DEFINE_GATHER(name, type)                                                                            \
@@ -19,19 +17,72 @@ static Input from(Input input, size_t start) {
 
 DEFINE_GATHER(gather_int8, int8_t)
 DEFINE_GATHER(gather_uint8, uint8_t)
+DEFINE_GATHER(gather_int16, int16_t)
+DEFINE_GATHER(gather_uint16, uint16_t)
 DEFINE_GATHER(gather_int32, int32_t)
+DEFINE_GATHER(gather_uint32, uint32_t)
 DEFINE_GATHER(gather_int64, int64_t)
 DEFINE_GATHER(gather_float, float)
 DEFINE_GATHER(gather_double, double)
 
-INLINE const double *gather_weights(Input weights, size_t n, double *restrict spare) {
-    if (weights.type == TYPE_FLOAT64)
-        return gather_double(weights, n, spare);
-    float room[BLOCK];
-    const float *narrow = gather_float(weights, n, room);
-    for (size_t i = 0; i < n; i++)
-        spare[i] = narrow[i];
-    return spare;
+INLINE float float_of(uint32_t bits) {
+    float value;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* No subnormal float32 arises on the way, as the processor may be set to flush those to zero. */
+INLINE float from_float16(uint32_t half) {
+    const uint32_t magnitude = half & 0x7FFF, bias = (127 - 15) << 23;
+    const float tiny = (float)(int32_t)magnitude * 0x1p-24f;
+    uint32_t bits;
+    memcpy(&bits, &tiny, sizeof bits);
+    bits = magnitude < 0x0400 ? bits : (magnitude << 13) + (magnitude < 0x7C00 ? bias : 2 * bias);
+    return float_of(bits | (half & 0x8000) << 16);
+}
+
+/* Returns `spare`, filled with an expression of each `value`. */
+#define CONVERT(type, gather, expression)                                                                    \
+    do {                                                                                                     \
+        type room[BLOCK];                                                                                    \
+        const type *values = gather(input, n, room);                                                         \
+        for (size_t i = 0; i < n; i++) {                                                                     \
+            const type value = values[i];                                                                    \
+            spare[i] = expression;                                                                           \
+        }                                                                                                    \
+        return spare;                                                                                        \
+    } while (0)
+
+VECTORISED static const float *convert_to_floats(Input input, size_t n, float *restrict spare) {
+    switch (input.type) {
+    case TYPE_INT8: CONVERT(int8_t, gather_int8, value);
+    case TYPE_UINT8: CONVERT(uint8_t, gather_uint8, value);
+    case TYPE_INT16: CONVERT(int16_t, gather_int16, value);
+    case TYPE_UINT16: CONVERT(uint16_t, gather_uint16, value);
+    case TYPE_FLOAT16: CONVERT(uint16_t, gather_uint16, from_float16(value));
+    default: CONVERT(uint16_t, gather_uint16, float_of((uint32_t)value << 16));
+    }
+}
+
+INLINE const float *input_floats(Input input, size_t n, float *restrict spare) {
+    return input.type == TYPE_FLOAT32 ? gather_float(input, n, spare) : convert_to_floats(input, n, spare);
+}
+
+INLINE double from_integer(int64_t value) {
+    return from_bits((int64_t)((uint64_t)bits_of(ROUNDER) + (uint64_t)value)) - ROUNDER;
+}
+
+VECTORISED static const double *convert_to_doubles(Input input, size_t n, double *restrict spare) {
+    switch (input.type) {
+    case TYPE_INT32: CONVERT(int32_t, gather_int32, value);
+    case TYPE_UINT32: CONVERT(uint32_t, gather_uint32, from_integer(value));
+    case TYPE_INT64: CONVERT(int64_t, gather_int64, from_integer(value));
+    default: CONVERT(float, input_floats, value);
+    }
+}
+
+const double *input_doubles(Input input, size_t n, double *restrict spare) {
+    return input.type == TYPE_FLOAT64 ? gather_double(input, n, spare) : convert_to_doubles(input, n, spare);
 }
 
 #define CHECK_LABELS(type, gather, flag)                                                                     \
@@ -70,36 +121,80 @@ VECTORISED static bool check_labels(const Admitted *admitted, Input labels, size
     case TYPE_INT32: CHECK_LABELS(int32_t, gather_int32, uint32_t);
     case TYPE_INT64: CHECK_LABELS(int64_t, gather_int64, uint64_t);
     case TYPE_FLOAT32: CHECK_LABELS(float, gather_float, uint32_t);
-    case TYPE_FLOAT64: CHECK_LABELS(double, gather_double, uint64_t);
+    default: CHECK_LABELS(double, input_doubles, uint64_t);
+    }
+}
+
+/* Returns whether an expression of some `value` is not 0. */
+#define ANY(type, gather, flag, expression)                                                                  \
+    do {                                                                                                     \
+        type spare[BLOCK];                                                                                   \
+        flag found = 0;                                                                                      \
+        for (size_t start = 0; start < n; start += BLOCK) {                                                  \
+            const size_t size = MIN(n - start, BLOCK);                                                       \
+            const type *values = gather(input_from(input, start), size, spare);                              \
+            for (size_t i = 0; i < size; i++) {                                                              \
+                const type value = values[i];                                                                \
+                found |= (flag)(expression);                                                                 \
+            }                                                                                                \
+        }                                                                                                    \
+        return found != 0;                                                                                   \
+    } while (0)
+
+VECTORISED bool input_has_flaws(Input input, size_t n) {
+    switch (input.type) {
+    case TYPE_FLOAT16: ANY(uint16_t, gather_uint16, uint16_t, -((value & 0x7FFF) > 0x7C00));
+    case TYPE_BFLOAT16: ANY(uint16_t, gather_uint16, uint16_t, -((value & 0x7FFF) > 0x7F80));
+    case TYPE_FLOAT32: ANY(float, gather_float, uint32_t, -(value != value));
+    case TYPE_FLOAT64: ANY(double, gather_double, uint64_t, -(int64_t)(value != value));
+    case TYPE_INT64: ANY(int64_t, gather_int64, uint64_t, ((uint64_t)value + LONGEST_INTEGER) >> 52);
     default: return false;
     }
 }
 
-#define CHECK_SCORES(type, gather, flag)                                                                     \
-    do {                                                                                                     \
-        type spare[BLOCK];                                                                                   \
-        const type *values = gather(scores, n, spare);                                                       \
-        flag is_nan = 0;                                                                                     \
-        for (size_t i = 0; i < n; i++)                                                                       \
-            is_nan |= -(flag)(values[i] != values[i]);                                                       \
-        return !is_nan;                                                                                      \
-    } while (0)
-
-VECTORISED static bool check_scores(Input scores, size_t n) {
-    if (scores.type == TYPE_FLOAT32)
-        CHECK_SCORES(float, gather_float, uint32_t);
-    CHECK_SCORES(double, gather_double, uint64_t);
+VECTORISED bool input_flag_nans(Input input, size_t n, uint8_t *restrict flags) {
+    Scratch scratch;
+    if (input.type <= TYPE_FLOAT32) {
+        const float *values = input_floats(input, n, scratch.narrow);
+        for (size_t i = 0; i < n; i++)
+            flags[i] |= values[i] != values[i];
+    } else {
+        const double *values = input_doubles(input, n, scratch.wide);
+        for (size_t i = 0; i < n; i++)
+            flags[i] |= values[i] != values[i];
+    }
+    return input.type != TYPE_INT64;
 }
 
 VECTORISED bool input_has_skipped(const uint8_t *codes, size_t n) {
     uint8_t seen = 0;
     for (size_t i = 0; i < n; i++)
         seen |= codes[i];
-    return seen > 1;
+    return seen > CODE_POSITIVE;
 }
 
-/* Adds each weight's square to the sum of its label, unless its row is left out. */
-INLINE void add_squares(const double *weights, const uint8_t *codes, size_t n, double squares[2]) {
+VECTORISED size_t input_count_omitted(const uint8_t *codes, size_t n) {
+    uint16_t omitted = 0;
+    for (size_t i = 0; i < n; i++)
+        omitted += codes[i] == CODE_OMITTED;
+    return omitted;
+}
+
+/* The NaN of an ignored row is no matter. */
+VECTORISED static bool omit_nans(const Admitted *admitted, Input scores, size_t n, uint8_t *restrict codes,
+                                 Totals *totals) {
+    uint8_t flags[BLOCK];
+    memset(flags, 0, n);
+    if (!input_flag_nans(scores, n, flags))
+        return false;
+    for (size_t i = 0; i < n; i++)
+        codes[i] = flags[i] & (codes[i] != CODE_SKIPPED) ? CODE_OMITTED : codes[i];
+    const size_t omitted = input_count_omitted(codes, n);
+    totals->omitted += omitted;
+    return admitted->omits || !omitted;
+}
+
+VECTORISED void input_add_squares(const double *weights, const uint8_t *codes, size_t n, double squares[2]) {
     double negative = 0, positive = 0;
     size_t i = 0;
 #ifdef STREAMPR_AVX2
@@ -128,10 +223,11 @@ INLINE void add_squares(const double *weights, const uint8_t *codes, size_t n, d
 }
 
 /* Weights whose squares could overflow or underflow are left to the caller, with the bad ones. */
-VECTORISED static bool check_weights(const Admitted *admitted, Input weights, size_t n, const uint8_t *codes,
-                                     double squares[2]) {
-    double spare[BLOCK];
-    const double *values = gather_weights(weights, n, spare);
+VECTORISED const double *input_weights(const Admitted *admitted, Input weights, size_t n,
+                                       double *restrict spare) {
+    if (weights.type == TYPE_INT64 && input_has_flaws(weights, n))
+        return NULL;
+    const double *values = input_doubles(weights, n, spare);
     const uint64_t least = (uint64_t)bits_of(1e-100), span = (uint64_t)bits_of(1e100) - least;
     uint64_t unusual = 0;
     for (size_t i = 0; i < n; i++) {
@@ -140,9 +236,7 @@ VECTORISED static bool check_weights(const Admitted *admitted, Input weights, si
     }
     for (size_t i = 0; !admitted->fractional && i < n; i++)
         unusual |= (uint64_t)bits_of(values[i] + 0x1p52 - 0x1p52 - values[i]);
-    add_squares(values, codes, n, squares);
-    /* Whole weights need exact sums, with room left for unweighted rows. */
-    return !unusual && (admitted->fractional || squares[0] + squares[1] < 0x1p52);
+    return unusual ? NULL : values;
 }
 
 Ahead input_ahead(const Batch *batch, size_t start) {
@@ -151,51 +245,55 @@ Ahead input_ahead(const Batch *batch, size_t start) {
     for (int which = 0; which < 3; which++) {
         Input input = inputs[which];
         bool useful = input.data && input.stride > 0 && input.stride <= 8 && start + 3 * BLOCK <= batch->n;
-        ahead.data[which] = useful ? from(input, start + 2 * BLOCK).data : batch->scores.data;
+        ahead.data[which] = useful ? input_from(input, start + 2 * BLOCK).data : batch->scores.data;
         ahead.stride[which] = useful ? (size_t)input.stride : 0;
     }
     return ahead;
 }
 
 bool input_check(const Admitted *admitted, const Batch *batch, size_t start, uint8_t *codes, Totals *totals) {
-    const size_t n = MIN(batch->n - start, BLOCK);
-    const Input labels = from(batch->labels, start), scores = from(batch->scores, start);
-    const bool weighted = batch->weights.data != NULL;
-    if (scores.type < TYPE_FLOAT32 || (scores.type == TYPE_FLOAT32 ? 4 : 8) > admitted->score_size ||
-        (weighted && batch->weights.type < TYPE_FLOAT32))
+    const Batch rows = batch_part(batch, start, BLOCK);
+    if (!check_labels(admitted, rows.labels, rows.n, codes) ||
+        (input_has_flaws(rows.scores, rows.n) && !omit_nans(admitted, rows.scores, rows.n, codes, totals)))
         return false;
-    return check_labels(admitted, labels, n, codes) && check_scores(scores, n) &&
-           (!weighted || check_weights(admitted, from(batch->weights, start), n, codes, totals->squares));
+    double spare[BLOCK];
+    const double *weights = NULL;
+    if (rows.weights.data) {
+        if (!(weights = input_weights(admitted, rows.weights, rows.n, spare)))
+            return false;
+        input_add_squares(weights, codes, rows.n, totals->squares);
+        if (!admitted->fractional && totals->squares[0] + totals->squares[1] >= MAX_WHOLE_SQUARES)
+            return false;
+    }
+    const unsigned mark = mark_of(rows.scores.type);
+    for (size_t i = 0; !(totals->marks & mark) && i < rows.n; i++)
+        totals->marks |= codes[i] <= CODE_POSITIVE && (!weights || weights[i] > 0) ? mark : 0;
+    return true;
 }
 
 Block input_block(const Batch *batch, size_t start, Scratch *scratch) {
-    const size_t n = MIN(batch->n - start, BLOCK);
-    Block block = {.n = n, .labels = gather_uint8(from(batch->labels, start), n, scratch->labels)};
+    const Batch rows = batch_part(batch, start, BLOCK);
+    Block block = {.n = rows.n, .labels = gather_uint8(rows.labels, rows.n, scratch->labels)};
     for (int which = 0; which < 3; which++)
         block.ahead.data[which] = (const char *)block.labels;
-    if (batch->scores.type == TYPE_FLOAT32)
-        block.narrow = gather_float(from(batch->scores, start), n, scratch->narrow);
+    if (input_is_narrow(batch))
+        block.narrow = input_floats(rows.scores, rows.n, scratch->narrow);
     else
-        block.wide = gather_double(from(batch->scores, start), n, scratch->wide);
-    if (batch->weights.data)
-        block.weights = gather_weights(from(batch->weights, start), n, scratch->weights);
+        block.wide = input_doubles(rows.scores, rows.n, scratch->wide);
+    if (rows.weights.data)
+        block.weights = input_doubles(rows.weights, rows.n, scratch->weights);
     return block;
 }
 
-void input_fill_tile(const Batch *first, Tile *restrict tile) {
-    const Batch batch = *first;
-    for (size_t i = 0; i < batch.n; i++) {
-        for (size_t column = 0; column < TILE_COLUMNS; column++) {
-            tile->codes[column][i] = (&AT(uint8_t, batch.labels, i))[column];
-            tile->scores[column][i] = (&AT(float, batch.scores, i))[column];
-        }
-    }
-}
-
-Batch input_tile_column(const Tile *tile, size_t column, const Batch *like) {
-    const Input codes = {(const char *)tile->codes[column], 1, TYPE_UINT8};
-    return (Batch){
-        like->n, codes, {(const char *)tile->scores[column], sizeof(float), TYPE_FLOAT32}, like->weights};
+/* Moves `n` rows of the block to the scratch, which it may already lie in. */
+INLINE void move_rows(const Block *all, size_t from, Scratch *scratch, size_t to, size_t n) {
+    memmove(scratch->labels + to, all->labels + from, n);
+    if (all->narrow)
+        memmove(scratch->narrow + to, all->narrow + from, n * sizeof(float));
+    else
+        memmove(scratch->wide + to, all->wide + from, n * sizeof(double));
+    if (all->weights)
+        memmove(scratch->weights + to, all->weights + from, n * sizeof(double));
 }
 
 void input_leave_out_skipped(Block *block, Scratch *scratch) {
@@ -203,15 +301,22 @@ void input_leave_out_skipped(Block *block, Scratch *scratch) {
     if (!input_has_skipped(all.labels, all.n))
         return;
     size_t kept = 0;
-    for (size_t i = 0; i < all.n; i++) {
-        uint8_t code = scratch->labels[kept] = all.labels[i];
-        if (all.narrow)
-            scratch->narrow[kept] = all.narrow[i];
-        else
-            scratch->wide[kept] = all.wide[i];
-        if (all.weights)
-            scratch->weights[kept] = all.weights[i];
-        kept += code <= 1;
+    for (size_t i = 0; i < all.n;) {
+        size_t run = 0;
+        for (uint64_t eight; i + run + 8 <= all.n; run += 8) {
+            memcpy(&eight, all.labels + i + run, 8);
+            if (eight & UINT64_C(0xFEFEFEFEFEFEFEFE))
+                break;
+        }
+        if (run)
+            move_rows(&all, i, scratch, kept, run);
+        i += run;
+        kept += run;
+        for (const size_t stop = MIN(i + 8, all.n); i < stop; i++) {
+            const bool counts = all.labels[i] <= CODE_POSITIVE;
+            move_rows(&all, i, scratch, kept, 1);
+            kept += counts;
+        }
     }
     *block = (Block){.n = kept,
                      .labels = scratch->labels,

@@ -55,7 +55,6 @@ def checked_settings(stored: dict[str, Any], given: dict[str, Any]) -> Settings:
         label_timeout=duration(raw.label_timeout, "label_timeout"),
         negative_after=None if raw.negative_after is None else duration(raw.negative_after, "negative_after"),
         max_slices=whole_number(raw.max_slices, "max_slices", 1, MAX_SLICES),
-        adaptive=bool(raw.adaptive),
         **checked_options(*raw.accumulator)._asdict(),
     )
     if stored and settings.pane != stored["pane"]:

@@ -55,7 +55,8 @@ def test_a_version_1_state_equals_its_rows(kernel, make):
     loaded = streampr.load(path)
     lower, upper = loaded.average_precision_bounds()
     assert loaded == fresh and loaded + fresh == fresh + fresh and lower <= exact <= upper
-    assert fresh.to_bytes() == path.read_bytes()
+    # Weighted rows now leave a histogram of squared weights too, which == ignores.
+    assert (loaded if make is weighted else fresh).to_bytes() == path.read_bytes()
 
 
 def test_a_version_1_pickle():
