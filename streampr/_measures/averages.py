@@ -1,9 +1,9 @@
-"""Average precision over many classes. A mean of certain bounds is a certain bound on the mean."""
+"""A measure over many classes. A mean of certain bounds is a certain bound on the mean."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ _POOLED_AT_ONCE = 8
 
 
 class ClassTable(NamedTuple):
-    ap: Floats  # (3, classes): estimate, lower bound, upper bound
+    ap: Floats  # (3, classes): estimate, lower bound, upper bound; of another measure, if that was asked for
     n_positive: Floats
     n_negative: Floats
     omitted: list[int]
@@ -27,40 +27,55 @@ class ClassTable(NamedTuple):
     micro: Bounded | None
 
 
-def tabulate(states: Iterable[State], pooled: bool) -> ClassTable:
-    """Reads one class at a time, so that the states are never all in memory beside the histogram."""
-    rows, omitted, exact = [], [], True
-    pool: list[State] = []
+def pool(states: Iterable[State]) -> State:
+    """All classes as one ranking. Without a budget, exact classes stay exact, in no more bins."""
+    parts: list[State] = []
     for seen, state in enumerate(states, 1):
+        parts.append(state._replace(max_bins=None))
+        # Parts of like size are merged, as digits carry, so that a bin is copied only a few times.
+        while seen % _POOLED_AT_ONCE == 0:
+            parts[-_POOLED_AT_ONCE:] = [merge_states(parts[-_POOLED_AT_ONCE:])]
+            seen //= _POOLED_AT_ONCE
+    return merge_states(parts)
+
+
+def tabulate(
+    states: Iterable[State], pooled: bool, measure: Callable[[Counts], Bounded] = step_ap
+) -> ClassTable:
+    """Reads one class at a time, so that the states are never all in memory beside the histogram."""
+    rows, omitted, opened = [], [], []
+
+    def note(state: State) -> State:
         counts = Counts(state)
-        rows.append((*step_ap(counts), counts.n_positive, counts.n_negative))
+        rows.append((*measure(counts), counts.n_positive, counts.n_negative))
         omitted.append(state.omitted)
-        exact = exact and not counts.is_open.any()
-        if pooled:
-            # Without a budget, exact classes stay exact, and the pool has no more bins than they have.
-            pool.append(state._replace(max_bins=None))
-            # Parts of like size are merged, as digits carry, so that a bin is copied only a few times.
-            while seen % _POOLED_AT_ONCE == 0:
-                pool[-_POOLED_AT_ONCE:] = [merge_states(pool[-_POOLED_AT_ONCE:])]
-                seen //= _POOLED_AT_ONCE
-    micro = None
-    if pooled:
-        micro = step_ap(Counts(merge_states(pool)))
+        opened.append(counts.is_open.any())
+        return state
+
+    noted = map(note, states)
+    micro = measure(Counts(pool(noted))) if pooled else None
+    for _ in noted:
+        pass
     table = np.array(rows).T
-    return ClassTable(table[:3], table[3], table[4], omitted, exact, micro)
+    return ClassTable(table[:3], table[3], table[4], omitted, not any(opened), micro)
+
+
+def mean(values: Floats, n_positive: Floats, how: Average) -> Floats:
+    """Over the last axis, which has an entry for each class. Classes whose value is NaN are left out."""
+    present = ~np.isnan(np.atleast_2d(values)[0])
+    weights = (n_positive[present] / (n_positive.max() or 1)) if how == "weighted" else present[present]
+    if not weights.any():
+        return np.full(values.shape[:-1], math.nan)
+    return (values[..., present] * weights).sum(axis=-1) / weights.sum()
 
 
 def average(table: ClassTable, how: Average | None) -> Floats:
-    """The estimate and the bounds. Classes without positives are left out."""
+    """The estimate and the bounds."""
     if how is None:
         return table.ap
     if how == "micro":
         return np.array(table.micro)
-    present = table.n_positive > 0
-    if not present.any():
-        return np.full(3, math.nan)
-    weights = table.n_positive[present] / table.n_positive.max() if how == "weighted" else None
-    return np.average(table.ap[:, present], axis=1, weights=weights)
+    return mean(table.ap, table.n_positive, how)
 
 
 def summary(table: ClassTable, one_class_a_row: bool) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The exact curve and step AP of rows that are all in memory, by sorting.
+"""The exact curves, step AP and ROC AUC of rows that are all in memory, by sorting.
 
 Unweighted rows need no permutation: sorting the scores' values, and again the positives', is several times
 faster than an argsort. Scores are of any real dtype and not NaN. Weights may be negative, but not zero.
@@ -21,11 +21,12 @@ class ExactCounts(NamedTuple):
 
     thresholds: NDArray[Any]
     tp: Floats
-    predicted: Floats
+    fp: Floats
 
     def precision(self) -> Floats:
         """0 where negative weights cancel what is predicted."""
-        return np.divide(self.tp, self.predicted, out=np.zeros(len(self.tp)), where=self.predicted != 0)
+        predicted = self.tp + self.fp
+        return np.divide(self.tp, predicted, out=predicted, where=predicted != 0)
 
 
 def _run_starts(ascending: NDArray[Any]) -> NDArray[np.intp]:
@@ -39,7 +40,7 @@ def _weighted_counts(positive: Mask, scores: NDArray[Any], weights: Floats) -> E
     scores, weights = scores[order], weights[order]
     starts, hits = _run_starts(scores), weights * positive[order]
     tp, fp = (np.cumsum(side[::-1])[::-1][starts] for side in (hits, weights - hits))
-    return ExactCounts(scores[starts], tp, tp + fp)
+    return ExactCounts(scores[starts], tp, fp)
 
 
 def exact_counts(positive: Mask, scores: NDArray[Any], weights: Floats | None) -> ExactCounts:
@@ -50,7 +51,7 @@ def exact_counts(positive: Mask, scores: NDArray[Any], weights: Floats | None) -
     starts = _run_starts(everything)
     thresholds = everything[starts]
     tp = np.subtract(len(hits), np.searchsorted(hits, thresholds), dtype=np.float64)
-    return ExactCounts(thresholds, tp, np.subtract(len(scores), starts, dtype=np.float64))
+    return ExactCounts(thresholds, tp, len(scores) - tp - starts)
 
 
 def _counts_at_positives(positive: Mask, scores: NDArray[Any]) -> ExactCounts:
@@ -58,8 +59,8 @@ def _counts_at_positives(positive: Mask, scores: NDArray[Any]) -> ExactCounts:
     hits = np.sort(scores.compress(positive))
     starts = _run_starts(hits)
     thresholds = hits[starts]
-    predicted = np.subtract(len(scores), np.searchsorted(np.sort(scores), thresholds), dtype=np.float64)
-    return ExactCounts(thresholds, np.subtract(len(hits), starts, dtype=np.float64), predicted)
+    tp = np.subtract(len(hits), starts, dtype=np.float64)
+    return ExactCounts(thresholds, tp, len(scores) - tp - np.searchsorted(np.sort(scores), thresholds))
 
 
 def exact_ap(positive: Mask, scores: NDArray[Any], weights: Floats | None) -> float | None:
@@ -82,6 +83,30 @@ def exact_curve(counts: ExactCounts, corners_only: bool) -> tuple[Floats, Floats
     if corners_only:
         changes = counts.tp[1:] != counts.tp[:-1]
         kept = np.append(True, changes) | np.append(changes, True)
-        counts = ExactCounts(counts.thresholds[kept], counts.tp[kept], counts.predicted[kept])
+        counts = ExactCounts(counts.thresholds[kept], counts.tp[kept], counts.fp[kept])
     recall = counts.tp / counts.tp[0] if counts.tp[0] else np.ones(len(counts.tp))
     return np.append(counts.precision(), 1.0), np.append(recall, 0.0), counts.thresholds
+
+
+def exact_roc(counts: ExactCounts, corners_only: bool) -> tuple[Floats, Floats, Floats]:
+    """The false and true positive rates from (0, 0), and descending thresholds from inf.
+
+    A rate whose class weighs nothing is NaN. ``corners_only`` drops the points between two equal steps.
+    """
+    thresholds, tp, fp = (column[::-1] for column in counts)
+    if corners_only and len(tp) > 2:
+        kept = np.concatenate([[True], (np.diff(tp, 2) != 0) | (np.diff(fp, 2) != 0), [True]])
+        thresholds, tp, fp = thresholds[kept], tp[kept], fp[kept]
+    fpr, tpr = (np.append(0.0, side) / (side[-1] if side[-1] > 0 else np.nan) for side in (fp, tp))
+    return fpr, tpr, np.append(np.inf, thresholds.astype(np.float64))
+
+
+def exact_roc_auc(positive: Mask, scores: NDArray[Any]) -> float:
+    """Of unweighted rows of both classes: each row of the rarer class finds its place among the others."""
+    hits, misses = np.sort(scores.compress(positive)), np.sort(scores.compress(~positive))
+    few, others = (hits, misses) if len(hits) <= len(misses) else (misses, hits)
+    below = np.searchsorted(others, few)
+    tied = np.flatnonzero(others[np.minimum(below, len(others) - 1)] == few)
+    halves = 2 * int(below.sum()) + int((np.searchsorted(others, few[tied], "right") - below[tied]).sum())
+    pairs = 2 * len(hits) * len(misses)
+    return (halves if few is hits else pairs - halves) / pairs

@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from .._histogram import Floats
 from .counts import Counts
 from .step_ap import Bounded
 
@@ -20,3 +21,14 @@ def roc_auc(counts: Counts) -> Bounded:
         area = counts.mean_over_positives(counts.tn / negatives + halves)
     margin = counts.mean_over_positives(halves * counts.is_open) + counts.rounding
     return Bounded(area, max(area - margin, 0.0), min(area + margin, 1.0))
+
+
+def partial_area(fpr: Floats, tpr: Floats, max_fpr: float) -> float:
+    """The area under a curve from (0, 0), up to a ``max_fpr`` below 1, scaled so that chance gives 0.5 and a
+    perfect ranking 1 (McClish, 1989)."""
+    inside = int(np.searchsorted(fpr, max_fpr, "right"))
+    crossing = slice(inside - 1, inside + 1)
+    x = np.append(fpr[:inside], max_fpr)
+    y = np.append(tpr[:inside], np.interp(max_fpr, fpr[crossing], tpr[crossing]))
+    mean_height = float((np.diff(x) / max_fpr * (y[1:] + y[:-1])).sum()) / 2
+    return 0.5 + (mean_height - max_fpr / 2) / (2 - max_fpr)

@@ -1,4 +1,4 @@
-"""A pytest plugin that puts streampr.sklearn in the place of scikit-learn's two functions.
+"""A pytest plugin that puts streampr.sklearn in the place of scikit-learn's functions.
 
     python -m pytest -p tests.measures.sklearn_plugin --pyargs sklearn.metrics.tests.test_ranking
 

@@ -19,17 +19,17 @@ import streampr.sklearn as ours
 from tests.oracle import widened
 from tests.support import ROOT
 
-AP, CURVE = ours.__all__
+AP, CURVE, AUC, ROC = ours.__all__
 
 
 def test_scikit_learns_own_tests_pass(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "tests.measures.sklearn_plugin", "--pyargs"]
     command += ["sklearn.metrics.tests.test_ranking", "sklearn.metrics.tests.test_common"]
-    command += ["-k", "test_ranking or average_precision or precision_recall_curve"]
+    command += ["-k", "test_ranking or average_precision or precision_recall_curve or roc_"]
     env = {**os.environ, "PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     run = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300)
     assert run.returncode == 0, run.stdout[-5_000:] + run.stderr
-    assert int(re.search(r"called streampr.sklearn: (\d+)", run.stdout)[1]) >= 60
+    assert int(re.search(r"called streampr.sklearn: (\d+)", run.stdout)[1]) >= 150
 
 
 def test_the_arithmetic_is_not_scikit_learns():
@@ -38,6 +38,8 @@ def test_the_arithmetic_is_not_scikit_learns():
     try:
         ours.average_precision_score([0, 1, 2], np.eye(3), sample_weight=[1, 2, 3])
         ours.precision_recall_curve([0, 1], [0.1, 0.2])
+        ours.roc_auc_score([0, 1, 2], np.eye(3), multi_class="ovo")
+        ours.roc_curve([0, 1], [0.1, 0.2])
     finally:
         sys.setprofile(None)
     assert ours.__file__ in files
@@ -58,13 +60,15 @@ def assert_same(name, y_true, y_score, **kwargs):
             warnings.simplefilter("always")
             try:
                 result = getattr(module, name)(y_true, scores, **kwargs)
-            except (ValueError, TypeError, ZeroDivisionError):
+            except (ValueError, TypeError, ZeroDivisionError, NotImplementedError):
                 results.append(None)
                 continue
         if name == CURVE and scores is not y_score:
             result = (*result[:2], result[2].astype(np.asarray(y_score).dtype))
         parts = result if isinstance(result, tuple) else (result,)
-        results.append((parts, {str(each.message) for each in caught if each.category is UserWarning}))
+        results.append(
+            (parts, {str(each.message) for each in caught if issubclass(each.category, UserWarning)})
+        )
     mine, other = results
     assert (mine is None) == (other is None)
     if mine:
@@ -107,7 +111,14 @@ def test_random_binary_rows():
         wrap = [np.asarray, np.ndarray.tolist, lambda array: array[:, None]][rng.integers(3)]
         compared += assert_same(AP, wrap(y), wrap(scores), **options)
         compared += assert_same(CURVE, wrap(y), wrap(scores), drop_intermediate=rng.random() < 0.5, **options)
-    assert compared > 600
+        if rows > 1:
+            compared += assert_same(
+                ROC, wrap(y), wrap(scores), drop_intermediate=rng.random() < 0.5, **options
+            )
+            weights, most = options["sample_weight"], [None, 0.3, 1][rng.integers(3)]
+            if weights is None or weights.min() >= 0 < weights.max():
+                compared += assert_same(AUC, wrap(y), wrap(scores), sample_weight=weights, max_fpr=most)
+    assert compared > 1100
 
 
 @pytest.mark.parametrize("average", ["macro", "micro", "weighted", "samples", None])
@@ -121,7 +132,11 @@ def test_random_multiclass_and_multilabel_rows(average):
         compared += assert_same(
             AP, y, draw_scores(rng, (rows, classes)), average=average, sample_weight=weights
         )
-    assert compared > 25
+        scores = rng.dirichlet(np.ones(classes), 4)[rng.integers(4, size=rows)]
+        options = {"multi_class": ["ovr", "ovo"][case % 2], "max_fpr": 0.4 if case % 6 == 2 else None}
+        weights = None if weights is None or case % 2 else np.abs(weights) + 1
+        compared += assert_same(AUC, y, scores, average=average, sample_weight=weights, **options)
+    assert compared > 30
 
 
 @pytest.mark.parametrize("name", ours.__all__)
@@ -148,7 +163,18 @@ def test_random_multiclass_and_multilabel_rows(average):
     ],
 )
 def test_other_containers_and_bad_input(name, y, scores, options, valid):
+    if name == AUC:
+        valid |= "pos_label" in options
+        options = {key: value for key, value in options.items() if key != "pos_label"}
     assert assert_same(name, y, scores, **options) == valid
+
+
+@pytest.mark.parametrize("how", ["ovr", "ovo"])
+def test_labels_name_columns_without_rows(how):
+    scores = np.random.default_rng(0).dirichlet(np.ones(4), 6)
+    for y in (list("abdabd"), list("adadad")):
+        assert assert_same(AUC, y, scores, labels=list("abcd"), multi_class=how, average="weighted")
+    assert not assert_same(AUC, y, 2 * scores, labels=list("abcd"), multi_class=how)
 
 
 def test_one_class_against_the_rest_and_no_rows():
