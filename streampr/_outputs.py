@@ -1,4 +1,4 @@
-"""A neural network's labels and outputs, with the classes on the last axis, as rows of an accumulator.
+"""A model's labels and outputs, with the classes on the last axis, as rows of an accumulator.
 
 The task is read from the shapes, never from the values, so that every batch is treated alike.
 """
@@ -19,7 +19,17 @@ from ._input import Source, Task
 
 Average = Literal["macro", "micro", "weighted"]
 
+FromLogits = bool | Literal["log_odds"] | None
+
 _SLICE_CELLS = 1 << 18
+
+
+def checked_from_logits(value: Any) -> FromLogits:
+    if isinstance(value, str) and value != "log_odds":
+        raise InputValueError(f"from_logits is {value!r}: it must be True, False, 'log_odds' or None")
+    if value not in (None, True, False, "log_odds"):
+        raise InputTypeError(f"from_logits is {value!r}: it must be True, False, 'log_odds' or None")
+    return value if value in (None, "log_odds") else bool(value)
 
 
 def positive_column(pos_label: Any) -> int:
@@ -44,9 +54,16 @@ def choose(outputs: Any, output: int | str | None, name: str) -> Any:
     return outputs[output]  # type: ignore[index]
 
 
-def log_odds(logits: NDArray[Any]) -> NDArray[np.float64]:
+def log_odds(logits: Any) -> NDArray[np.float64]:
     """``logit(softmax(row))``: softmax's ranking, without the ties of probabilities that round to 0 or 1."""
+    result = np.empty(tuple(logits.shape))
+    step = max(_SLICE_CELLS // result.shape[1], 1)
+    for first in range(0, len(result), step):
+        result[first : first + step] = _log_odds(_as_numpy(logits[first : first + step], "y_score"))
+    return result
 
+
+def _log_odds(logits: NDArray[Any]) -> NDArray[np.float64]:
     def minus(a: NDArray[Any], b: NDArray[Any]) -> NDArray[Any]:
         return np.where(a == b, 0.0, a - b)  # equal infinities are tied
 
@@ -87,13 +104,11 @@ def _class_numbers(one_hot: NDArray[Any]) -> NDArray[Any]:
 class OutputCounter:
     """Makes the accumulator that the first batch calls for, and feeds it."""
 
-    def __init__(self, task: Task | None, from_logits: bool | None, options: dict[str, Any]) -> None:
+    def __init__(self, task: Task | None, from_logits: FromLogits, options: dict[str, Any]) -> None:
         if task not in (None, "binary", "multiclass", "multilabel"):
             raise InputValueError(f"task is {task!r}: pass 'binary', 'multiclass', 'multilabel' or None")
-        if from_logits not in (None, True, False):
-            raise InputTypeError(f"from_logits is {from_logits!r}: it must be True or False")
         self._pos_label = options_of(PRAccumulator(**options)).pos_label
-        self._task, self._from_logits, self._options = task, from_logits, options
+        self._task, self._from_logits, self._options = task, checked_from_logits(from_logits), options
         self._layout: tuple[Task, int] | None = None
         self.accumulator: Any = None
 
@@ -149,11 +164,7 @@ class OutputCounter:
 
     def _rank_classes(self, scores: Any) -> Any:
         if self._from_logits:
-            result = np.empty(tuple(scores.shape))
-            step = max(_SLICE_CELLS // result.shape[1], 1)
-            for first in range(0, len(result), step):
-                result[first : first + step] = log_odds(_as_numpy(scores[first : first + step], "y_score"))
-            return result
+            return log_odds(scores)
         if self._from_logits is None and bool(((scores < 0) | (scores > 1)).any()):
             self._from_logits = False
             warnings.warn(
@@ -199,3 +210,34 @@ def log_entries(accumulator: Any, average: Average, name: str) -> dict[str, floa
         warnings.simplefilter("ignore")  # the estimate has said it
         lower, upper = accumulator.average_precision_bounds(*how)
     return {name: estimate, f"{name}_lower": lower, f"{name}_upper": upper}
+
+
+class RoundMetric:
+    """What boosted trees ask after each round: the AP of a whole validation set."""
+
+    def __init__(
+        self, name: str, task: Task | None, average: Average, from_logits: FromLogits, options: dict[str, Any]
+    ) -> None:
+        self.__name__ = name
+        self._average = checked_average(average)
+        # The rows are all in memory, and trees give many of them nearly the same score.
+        self._settings = task, from_logits, {"max_bins": None, **options}
+        self.accumulator: Any = OutputCounter(*self._settings).accumulator
+
+    def _measure(self, first: Any, second: Any, weights: Any) -> float:
+        """``train`` passes the scores and a data set, and the estimators the labels and the scores."""
+        labels, scores = first, second
+        if hasattr(second, "get_label"):
+            labels, scores, weights = second.get_label(), first, second.get_weight()
+        labels, scores = np.asarray(labels), np.asarray(scores)
+        if labels.size == scores.size:  # XGBoost flattens the labels of a multilabel set
+            labels = labels.reshape(scores.shape)
+        counter = OutputCounter(*self._settings)
+        counter.update(labels, scores, weights if weights is not None and len(weights) else None)
+        self.accumulator = counter.accumulator
+        how = () if isinstance(self.accumulator, PRAccumulator) else (self._average,)
+        return self.accumulator.average_precision(*how)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A fitted estimator keeps its metric, which should not add the validation rows to its pickle."""
+        return {**self.__dict__, "accumulator": None}

@@ -5,14 +5,64 @@ It needs nothing from transformers but the ``EvalPrediction`` that it is called 
 
 from __future__ import annotations
 
+import inspect
 import sys
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
+from ._errors import InputValueError
 from ._input import Task
-from ._outputs import Average, OutputCounter, checked_average, choose, log_entries
+from ._outputs import Average, FromLogits, OutputCounter, checked_average, choose, log_entries
 
 __all__ = ["AveragePrecision"]
+
+
+def _calling_trainer() -> Any:
+    """Lists do not say whether they hold batches or rows, but the ``Trainer`` that made them does."""
+    frame: Any = inspect.currentframe()
+    while frame and not hasattr(frame.f_locals.get("self"), "gather_function"):
+        frame = frame.f_back
+    return frame and frame.f_locals["self"]
+
+
+def _stacked(outputs: list[Any], labels: list[Any], trainer: Any) -> tuple[Any, Any]:
+    """One batch from the lists of rows that ``eval_use_gather_object=True`` makes on several ranks."""
+    same_shapes = len({getattr(row, "shape", None) for row in outputs}) == 1
+    if len(outputs) != len(labels) or not same_shapes or (trainer and len(trainer.label_names) > 1):
+        raise InputValueError(
+            "eval_use_gather_object=True has mixed up the model's several outputs or labels: turn it off, or "
+            "keep only the logits with preprocess_logits_for_metrics"
+        )
+    stack = np.stack if isinstance(labels[0], np.ndarray | np.generic) else sys.modules["torch"].stack
+    return stack(outputs), stack(labels)
+
+
+def _batches(outputs: Any, labels: Any) -> Iterator[tuple[Any, Any]]:
+    """``eval_do_concat_batches=False`` gives a list of batches, and any batch may be a list of rows."""
+    if not isinstance(labels, list):
+        yield outputs, labels
+        return
+    trainer = _calling_trainer()
+    gathers_rows = trainer and trainer.args.eval_use_gather_object and trainer.args.world_size > 1
+    if (gathers_rows or not trainer) and hasattr(labels[0], "is_cpu"):  # tensors come a batch at a time
+        yield _stacked(outputs, labels, trainer)
+    elif gathers_rows and trainer.args.eval_do_concat_batches:
+        # Each entry is one row of every batch, joined end to end; a short last batch cuts the list short.
+        loader = trainer.callback_handler.eval_dataloader
+        if not hasattr(loader.dataset, "__len__") or len(labels) * len(loader) != len(loader.dataset):
+            raise InputValueError(
+                "with eval_use_gather_object=True, Trainer drops rows as it joins batches of unequal sizes: "
+                "pass batch_eval_metrics=True or eval_do_concat_batches=False"
+            )
+        scores, truth = _stacked(outputs, labels, trainer)
+        rows = len(loader.dataset)
+        yield (scores.reshape(rows, -1), truth.reshape(rows, -1)) if scores.ndim == 2 else (scores, truth)
+    else:
+        for scores, truth in zip(outputs, labels, strict=True):
+            yield _stacked(scores, truth, trainer) if isinstance(truth, list) else (scores, truth)
 
 
 class AveragePrecision:
@@ -25,7 +75,7 @@ class AveragePrecision:
         task: By default the shapes decide: one or two logits a label are ``"binary"``, more are
             ``"multiclass"``, and ``(n, C)`` labels are ``"multilabel"``.
         average: ``"macro"``, ``"micro"`` or ``"weighted"``, over classes.
-        from_logits: Rank classes as softmax does, by their log-odds. Pass False if
+        from_logits: True or ``"log_odds"`` ranks classes as softmax does, by their log-odds. Pass False if
             ``preprocess_logits_for_metrics`` returns probabilities. A single score is never changed.
         output: Which entry of a tuple of outputs holds the logits, and of a tuple of labels the labels.
         ignore_index: The label of padding.
@@ -40,7 +90,7 @@ class AveragePrecision:
         *,
         task: Task | None = None,
         average: Average = "macro",
-        from_logits: bool = True,
+        from_logits: FromLogits = True,
         output: int | str | None = None,
         ignore_index: int | None = -100,
         **options: Any,
@@ -60,10 +110,8 @@ class AveragePrecision:
         """Add a batch. The last one, marked by ``compute_result``, gives the result and starts afresh."""
         self._notice_new_evaluation()
         outputs, labels = prediction.predictions, prediction.label_ids
-        # With eval_do_concat_batches=False, both are lists with an entry for each batch.
-        batches = zip(outputs, labels, strict=True) if isinstance(labels, list) else [(outputs, labels)]
         try:
-            for scores, truth in batches:
+            for scores, truth in _batches(outputs, labels):
                 self._counter.update(
                     choose(truth, self._output, "labels"), choose(scores, self._output, "model's outputs")
                 )

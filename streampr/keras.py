@@ -14,7 +14,7 @@ import numpy as np
 from ._errors import InputTypeError, InputValueError
 from ._input import Task, whole_number
 from ._optional import needs
-from ._outputs import Average, OutputCounter, checked_average, choose, log_entries
+from ._outputs import Average, FromLogits, OutputCounter, checked_average, choose, log_entries
 
 with needs("streampr.keras", package="keras and a backend for it, named in KERAS_BACKEND"):
     import keras
@@ -29,7 +29,7 @@ def accumulate(
     batch_size: int = 32,
     steps: int | None = None,
     task: Task | None = None,
-    from_logits: bool | None = None,
+    from_logits: FromLogits = None,
     output: int | str | None = None,
     **options: Any,
 ) -> Any:
@@ -42,8 +42,8 @@ def accumulate(
         steps: Stop after this many batches. Endless data needs it.
         task: By default the shapes decide: one or two scores a label are ``"binary"``, more are
             ``"multiclass"``, and ``(n, C)`` labels are ``"multilabel"``.
-        from_logits: True ranks classes as softmax does, by their log-odds. None does not, and warns if a
-            class's score lies outside [0, 1]. A single score is never changed.
+        from_logits: True or ``"log_odds"`` ranks classes as softmax does, by their log-odds. None does not,
+            and warns if a class's score lies outside [0, 1]. A single score is never changed.
         output: The index or name of the output, if the model has several.
         options: The accumulator's options.
     """

@@ -10,7 +10,7 @@ import numpy as np
 
 from ._accumulators import PRAccumulator, from_bytes, from_states, labels_of, options_of, state_of
 from ._errors import InputValueError
-from ._histogram import MIN_BINS, State, dtypes, grid, merge_states, subtract
+from ._histogram import MIN_BINS, State, grid, merge_states, subtract
 from ._input import DEFAULT_MAX_BINS, Label, NanPolicy
 from ._optional import needs
 
@@ -27,7 +27,7 @@ class _Withdrawal:
 
     def __init__(self, state: State, heaviest: float) -> None:
         self._state = state
-        self._pins = dtypes.pin_points(state.pins)
+        self._pins = state.points
         self._left = state.negative.copy(), state.positive.copy()
         self._squares: list[Any] = [0, 0]
         self._omitted = 0
@@ -65,6 +65,7 @@ class _Withdrawal:
             negative=negative,
             fractional=bool((np.concatenate(self._left) % 1).any()),
             omitted=self._omitted,
+            squares=None,
             negative_squares=Fraction(self._squares[0]),
             positive_squares=Fraction(self._squares[1]),
         )
@@ -100,8 +101,13 @@ class AveragePrecision(metrics.base.BinaryMetric):
     def _start(self, pos_val: Any) -> None:
         # river's clone() reads the constructor's arguments back from attributes.
         self.pos_val = pos_val
-        self.max_bins, pins, _, self.ignore_index, self.nan_policy = options_of(self._rows)
-        self.pinned_thresholds = list(pins)  # clone() fails on an empty tuple
+        options = options_of(self._rows)
+        self.max_bins, self.ignore_index, self.nan_policy = (
+            options.max_bins,
+            options.ignore_index,
+            options.nan_policy,
+        )
+        self.pinned_thresholds = list(options.pinned_thresholds)  # clone() fails on an empty tuple
         # Between a revert and the next query, the earlier rows are here and only the later ones in _rows.
         self._earlier: _Withdrawal | None = None
         self._heaviest = 0.0

@@ -96,7 +96,7 @@ class Conformance:
         assert self.value(B) == 5 / 6
 
     def test_nan_is_omitted_on_request(self):
-        self.requires("options")
+        self.requires("options", "nan")
         found = self.measure(arrays(([1, *B[0]], [math.nan, *B[1]])), nan_policy="omit")
         assert (found.value, found.accumulator.n_omitted) == (pytest.approx(5 / 6), 1)
 

@@ -174,11 +174,30 @@ def test_the_example_keeps_the_best_checkpoint():
     assert state.best_metric == max(values) == values[-1] > 0.9
 
 
+GATHERS = {
+    "by batch": {},
+    "list of batches": {"batch_eval_metrics": False, "eval_do_concat_batches": False},
+    "equal batches": {"batch_eval_metrics": False, "per_device_eval_batch_size": 3},
+    "unequal batches": {"batch_eval_metrics": False},
+}
+
+
 def evaluate_odd_rows(folder):
     metric = AveragePrecision()
     rows = [{"scores": score, "labels": index % 2} for index, score in enumerate(np.sin(np.arange(17.0)))]
     trainer_for(Echo(), metric, folder, per_device_eval_batch_size=4).evaluate(rows)
-    return metric.accumulator.to_bytes().hex()
+    results = {"odd": metric.accumulator.to_bytes().hex()}
+    scores = np.sin(np.arange(54.0)).reshape(18, 3)
+    for task, labels in (("multilabel", np.cos(scores * 9) > 0), ("multiclass", np.arange(18) % 3)):
+        rows = [{"scores": a, "labels": b.astype(int)} for a, b in zip(scores, labels, strict=True)]
+        for way, arguments in GATHERS.items():
+            trainer = trainer_for(Echo(), metric, folder, eval_use_gather_object=True, **arguments)
+            try:
+                trainer.evaluate(rows)
+                results[f"{task}, {way}"] = metric.accumulator.to_bytes().hex()
+            except ValueError as error:
+                results[f"{task}, {way}"] = str(error)
+    return results
 
 
 def test_two_ranks_count_each_row_once(tmp_path):
@@ -205,4 +224,8 @@ def test_two_ranks_count_each_row_once(tmp_path):
         for rank in ranks:
             rank.kill()
     alone = evaluate_odd_rows(tmp_path)
-    assert [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in "01"] == [alone, alone]
+    for rank in "01":
+        results = json.loads((tmp_path / f"{rank}.json").read_text())
+        assert results.keys() == alone.keys()
+        for case, found in results.items():
+            assert "drops rows" in found if "unequal" in case else found == alone[case]

@@ -26,10 +26,11 @@ def test_log_odds_is_the_logit_of_softmax(classes):
 
 
 @pytest.mark.parametrize("classes", [2, 3])
-def test_confident_logits_do_not_tie(classes):
+@pytest.mark.parametrize("from_logits", [True, "log_odds"])
+def test_confident_logits_do_not_tie(classes, from_logits):
     logits = np.zeros((3, classes), "float32")
     logits[:, 1] = 3000, 2500, 2000
-    acc = counted([1, 0, 0], logits)
+    acc = counted([1, 0, 0], logits, from_logits=from_logits)
     assert (acc if classes == 2 else acc[1]).average_precision() == 1
 
 
