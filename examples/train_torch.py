@@ -10,9 +10,10 @@ import torch
 import torch.distributed as dist
 from sklearn.datasets import load_digits
 from sklearn.metrics import average_precision_score
+from torchmetrics import Accuracy, F1Score, MetricCollection, Precision, Recall
 
 from streampr import PRAccumulator
-from streampr.torch import BinaryAveragePrecision, all_reduce
+from streampr.torch import AUROC, AveragePrecision, RecallAtFixedPrecision, all_reduce
 
 EPOCHS, BATCH, TRAIN_ROWS = 5, 32, 1200
 
@@ -25,19 +26,27 @@ if ranks > 1:
     dist.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(network)
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-train_ap = BinaryAveragePrecision()
+# Ours share one histogram. torchmetrics' own need only four counts.
+curves = {
+    "AP": AveragePrecision("binary"),
+    "AUROC": AUROC("binary"),
+    "recall@90%": RecallAtFixedPrecision("binary", min_precision=0.9),
+}
+at_half = {"F1": F1Score, "precision": Precision, "recall": Recall, "accuracy": Accuracy}
+metrics = MetricCollection({**curves, **{name: make("binary") for name, make in at_half.items()}})
 
 for epoch in range(1, EPOCHS + 1):
-    train_ap.reset()
+    metrics.reset()
     for rows in torch.randperm(TRAIN_ROWS)[: TRAIN_ROWS // ranks * ranks][rank::ranks].split(BATCH):
         logits = model(images[rows])[:, 0]
         optimizer.zero_grad()
         torch.nn.functional.binary_cross_entropy_with_logits(logits, eights[rows].float()).backward()
         optimizer.step()
-        train_ap.update(logits, eights[rows])
-    value = train_ap.compute()  # on every rank, since it merges their rows
+        metrics.update(logits.sigmoid(), eights[rows])
+    values = metrics.compute()  # on every rank, since it merges their rows
+    values["recall@90%"], _threshold = values["recall@90%"]
     if rank == 0:
-        print(f"epoch {epoch}: train AP {value:.4f}")
+        print(f"epoch {epoch}:", ", ".join(f"{name} {value:.3f}" for name, value in values.items()))
 
 # The same without a Metric. Shares may be uneven, so no row has to be repeated or dropped.
 with torch.no_grad():

@@ -1,4 +1,4 @@
-"""Drop-in replacements for torchmetrics' average precision and precision-recall curve, and ``all_reduce``.
+"""torchmetrics' curve metrics, all from one histogram in bounded memory, and ``all_reduce``.
 
 docs/training.md lists every difference from torchmetrics.
 """
@@ -9,23 +9,66 @@ import typing as _typing
 from .._optional import needs
 
 with needs("streampr.torch", extra="torch"):
-    from ._areas import BinaryAveragePrecision, MulticlassAveragePrecision, MultilabelAveragePrecision
+    from . import functional
+    from ._areas import (
+        AUROC,
+        AveragePrecision,
+        BinaryAUROC,
+        BinaryAveragePrecision,
+        MulticlassAUROC,
+        MulticlassAveragePrecision,
+        MultilabelAUROC,
+        MultilabelAveragePrecision,
+    )
     from ._curves import (
+        EER,
+        ROC,
+        BinaryEER,
         BinaryPrecisionRecallCurve,
+        BinaryROC,
+        MulticlassEER,
         MulticlassPrecisionRecallCurve,
+        MulticlassROC,
+        MultilabelEER,
         MultilabelPrecisionRecallCurve,
+        MultilabelROC,
+        PrecisionRecallCurve,
     )
     from ._distributed import all_reduce
+    from ._points import (
+        BinaryPrecisionAtFixedRecall,
+        BinaryRecallAtFixedPrecision,
+        BinarySensitivityAtSpecificity,
+        BinarySpecificityAtSensitivity,
+        MulticlassPrecisionAtFixedRecall,
+        MulticlassRecallAtFixedPrecision,
+        MulticlassSensitivityAtSpecificity,
+        MulticlassSpecificityAtSensitivity,
+        MultilabelPrecisionAtFixedRecall,
+        MultilabelRecallAtFixedPrecision,
+        MultilabelSensitivityAtSpecificity,
+        MultilabelSpecificityAtSensitivity,
+        PrecisionAtFixedRecall,
+        RecallAtFixedPrecision,
+        SensitivityAtSpecificity,
+        SpecificityAtSensitivity,
+    )
 
+# fmt: off
 __all__ = [
-    "BinaryAveragePrecision",
-    "BinaryPrecisionRecallCurve",
-    "MulticlassAveragePrecision",
-    "MulticlassPrecisionRecallCurve",
-    "MultilabelAveragePrecision",
-    "MultilabelPrecisionRecallCurve",
-    "all_reduce",
+    "AUROC", "AveragePrecision", "BinaryAUROC", "BinaryAveragePrecision", "BinaryEER",
+    "BinaryPrecisionAtFixedRecall", "BinaryPrecisionRecallCurve", "BinaryROC", "BinaryRecallAtFixedPrecision",
+    "BinarySensitivityAtSpecificity", "BinarySpecificityAtSensitivity", "EER", "MulticlassAUROC",
+    "MulticlassAveragePrecision", "MulticlassEER", "MulticlassPrecisionAtFixedRecall",
+    "MulticlassPrecisionRecallCurve", "MulticlassROC", "MulticlassRecallAtFixedPrecision",
+    "MulticlassSensitivityAtSpecificity", "MulticlassSpecificityAtSensitivity", "MultilabelAUROC",
+    "MultilabelAveragePrecision", "MultilabelEER", "MultilabelPrecisionAtFixedRecall",
+    "MultilabelPrecisionRecallCurve", "MultilabelROC", "MultilabelRecallAtFixedPrecision",
+    "MultilabelSensitivityAtSpecificity", "MultilabelSpecificityAtSensitivity", "PrecisionAtFixedRecall",
+    "PrecisionRecallCurve", "ROC", "RecallAtFixedPrecision", "SensitivityAtSpecificity",
+    "SpecificityAtSensitivity", "all_reduce", "functional",
 ]
+# fmt: on
 
 
 def _unpickled(name: str) -> _typing.Any:
@@ -33,7 +76,7 @@ def _unpickled(name: str) -> _typing.Any:
     return object.__new__(globals()[name])
 
 
-for _name in set(__all__) - {"all_reduce"}:
+for _name in set(__all__) - {"all_reduce", "functional"}:
     _copyreg.pickle(globals()[_name], lambda self: (_unpickled, (type(self).__name__,), self.__getstate__()))
 all_reduce.__module__ = __name__
 del needs

@@ -1,95 +1,96 @@
-"""Average precision for the three tasks, with torchmetrics' signatures."""
+"""Areas under a curve: average precision and AUROC."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
+import numpy as np
 from torch import Tensor
 
-from .._accumulators import many
+from .._accumulators import counts_of, many, state_of
 from .._errors import InputValueError
-from .._measures import averages
-from ._metric import AccumulatorMetric
-from ._tasks import BinaryTask, MulticlassTask, MultilabelTask
+from .._input import Task, real_number
+from .._measures import Counts, ascending, averages, roc, step_ap
+from .._outputs import FromLogits
+from ._tasks import (
+    BinaryTask,
+    ClassificationMetric,
+    CommonKeywords,
+    Keywords,
+    MulticlassTask,
+    MultilabelTask,
+    Thresholds,
+    for_task,
+)
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 Average = Literal["micro", "macro", "weighted", "none"] | None
-Thresholds = int | Sequence[float] | Tensor | None
 
 
-class _AveragePrecision(AccumulatorMetric):
+class _Area(ClassificationMetric):
     higher_is_better = True
     plot_lower_bound = 0.0
     plot_upper_bound = 1.0
+    _USES_THRESHOLDS = False
+    _AVERAGES = ("macro", "micro", "weighted", "none", None)
+    #: For warnings: the measure's name, and the rows that it needs.
+    _WORDS = "", ""
+
+    def _value(self) -> float:
+        """Of a binary task."""
+        raise NotImplementedError
+
+    def _table(self, pooled: bool) -> averages.ClassTable:
+        raise NotImplementedError
+
+    def compute(self) -> Tensor:
+        """The value for all rows on all ranks: a scalar or, with no ``average``, one for each class.
+
+        What is undefined is NaN, with a warning, and stays out of means; or else it is ``zero_division``.
+        """
+        how: Any = self.average
+        if isinstance(self, BinaryTask) or how == "micro":
+            value: Any = self._value() if how is None else averages.average(self._table(True), how)[0]
+            if math.isnan(value):
+                self._warn_of_undefined(np.ones(1, bool), *self._WORDS)
+            return self._as_result(self._filled(value))
+        table = self._table(False)
+        undefined = np.isnan(table.ap[0])
+        if how != "weighted" or undefined.all() or table.n_positive[undefined].any():
+            self._warn_of_undefined(undefined, *self._WORDS)
+        value = self._filled(table.ap[0])
+        if how not in (None, "none"):
+            value = self._filled(averages.mean(value, table.n_positive, how))
+        return self._as_result(value)
 
     def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: Any = None) -> Any:
         """Plot one value or a sequence of them, by default ``compute()``. Returns the figure and the axes."""
         return self._plot(val, ax)
 
 
-class _MeanAveragePrecision(_AveragePrecision):
-    def _set_average(self, average: Average) -> None:
-        if average not in ("micro", "macro", "weighted", "none", None):
-            raise InputValueError(
-                f"average is {average!r}: it must be 'macro', 'micro', 'weighted', 'none' or None"
-            )
-        self.average = average
+class _AnyAveragePrecision(_Area):
+    _WORDS = "average precision", "positives"
 
-    def compute(self) -> Tensor:
-        """The average, or an AP for each class. Classes without positives are NaN and stay out of means."""
-        average = None if self.average == "none" else self.average
-        if self._is_step:
-            # Most batches lack some classes, and a warning that names them would be new at every step.
-            table = many.class_table(self.accumulator, pooled=average == "micro")
-            if table.n_positive.any():
-                return self._as_result(averages.average(table, average)[0])
-        return self._as_result(self.accumulator.average_precision(average))
+    def _value(self) -> float:
+        return step_ap.step_ap(counts_of(self.accumulator)).estimate
+
+    def _table(self, pooled: bool) -> averages.ClassTable:
+        return many.class_table(self.accumulator, pooled)
 
 
-class BinaryAveragePrecision(BinaryTask, _AveragePrecision):
-    """Average precision of any scores, probabilities or logits, in bounded memory.
+class _AnyAUROC(_Area):
+    _WORDS = "AUROC", "both positives and negatives"
 
-    Args:
-        thresholds: Ignored: the result needs no grid.
-        ignore_index: Rows with this label are skipped.
-        validate_args: Ignored: input is always checked.
-        normalization: Ignored: a sigmoid would change no ranking.
-        kwargs: ``max_bins``, ``nan_policy`` and ``pos_label`` of ``PRAccumulator``, and the keywords of
-            ``torchmetrics.Metric``.
-    """
-
-    def __init__(
-        self,
-        thresholds: Thresholds = None,
-        ignore_index: int | None = None,
-        validate_args: bool = True,
-        normalization: str | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__((), ignore_index, validate_args, normalization, kwargs)
-
-    def compute(self) -> Tensor:
-        """The AP of all rows on all ranks. NaN, with a warning, if there are no positives."""
-        return self._as_result(self.accumulator.average_precision())
+    def _table(self, pooled: bool) -> averages.ClassTable:
+        states = (state_of(self.accumulator, column) for column in range(len(self.accumulator)))
+        return averages.tabulate(states, pooled, roc.roc_auc)
 
 
-class MulticlassAveragePrecision(MulticlassTask, _MeanAveragePrecision):
-    """Average precision of each class against the rest, in bounded memory.
-
-    Args:
-        num_classes: The size of axis 1 of ``preds``.
-        average: ``"macro"``, ``"weighted"``, ``"micro"``, or ``"none"`` or None for a value a class.
-        thresholds: Ignored: the result needs no grid.
-        ignore_index: Rows with this label are skipped.
-        validate_args: Ignored: input is always checked.
-        from_logits: True applies a softmax and False does not. None does not, and warns once if a score
-            lies outside [0, 1].
-        kwargs: ``max_bins`` and ``nan_policy`` of ``MulticlassPRAccumulator``, and the keywords of
-            ``torchmetrics.Metric``.
-    """
-
-    plot_legend_name = "Class"
-
+class _MulticlassArea(MulticlassTask):
     def __init__(
         self,
         num_classes: int,
@@ -98,28 +99,24 @@ class MulticlassAveragePrecision(MulticlassTask, _MeanAveragePrecision):
         ignore_index: int | None = None,
         validate_args: bool = True,
         *,
-        from_logits: bool | None = None,
-        **kwargs: Any,
+        from_logits: FromLogits = None,
+        **kwargs: Unpack[CommonKeywords],
     ) -> None:
-        super().__init__(num_classes, (), ignore_index, validate_args, from_logits, kwargs)
+        """
+        Args:
+            num_classes: The size of axis 1 of ``preds``.
+            average: ``"macro"``, ``"weighted"``, ``"micro"``, or ``"none"`` or None for a value a class.
+            from_logits: True applies a softmax, ``"log_odds"`` ranks as one that never rounds would, and
+                False takes scores as they are. None does too, and warns once if one lies outside [0, 1].
+            thresholds, ignore_index, validate_args, kwargs: As for the binary task.
+        """
+        super().__init__(
+            num_classes, None, None, ignore_index, validate_args, from_logits=from_logits, **kwargs
+        )
         self._set_average(average)
 
 
-class MultilabelAveragePrecision(MultilabelTask, _MeanAveragePrecision):
-    """Average precision of each label, for any scores, in bounded memory.
-
-    Args:
-        num_labels: The size of axis 1 of ``preds`` and ``target``.
-        average: ``"macro"``, ``"weighted"``, ``"micro"``, or ``"none"`` or None for a value a label.
-        thresholds: Ignored: the result needs no grid.
-        ignore_index: Cells with this label are skipped.
-        validate_args: Ignored: input is always checked.
-        kwargs: ``max_bins``, ``nan_policy`` and ``pos_label`` of ``MultilabelPRAccumulator``, and the
-            keywords of ``torchmetrics.Metric``.
-    """
-
-    plot_legend_name = "Label"
-
+class _MultilabelArea(MultilabelTask):
     def __init__(
         self,
         num_labels: int,
@@ -127,7 +124,83 @@ class MultilabelAveragePrecision(MultilabelTask, _MeanAveragePrecision):
         thresholds: Thresholds = None,
         ignore_index: int | None = None,
         validate_args: bool = True,
-        **kwargs: Any,
+        **kwargs: Unpack[Keywords],
     ) -> None:
-        super().__init__(num_labels, (), ignore_index, validate_args, kwargs)
+        """
+        Args:
+            num_labels: The size of axis 1 of ``preds`` and ``target``.
+            average: ``"macro"``, ``"weighted"``, ``"micro"``, or ``"none"`` or None for a value a label.
+            thresholds, ignore_index, validate_args, kwargs: As for the binary task.
+        """
+        super().__init__(num_labels, None, ignore_index, validate_args, **kwargs)
         self._set_average(average)
+
+
+class BinaryAveragePrecision(BinaryTask, _AnyAveragePrecision):
+    """Average precision of any scores, probabilities or logits, in bounded memory."""
+
+
+class MulticlassAveragePrecision(_MulticlassArea, _AnyAveragePrecision):
+    """Average precision of each class against the rest, in bounded memory."""
+
+
+class MultilabelAveragePrecision(_MultilabelArea, _AnyAveragePrecision):
+    """Average precision of each label, for any scores, in bounded memory."""
+
+
+class BinaryAUROC(BinaryTask, _AnyAUROC):
+    """The area under the ROC curve of any scores, in bounded memory.
+
+    With ``max_fpr`` it is the area up to that false positive rate, scaled so that chance still gives 0.5.
+    """
+
+    # fmt: off
+    def __init__(
+        self, max_fpr: float | None = None, thresholds: Thresholds = None, ignore_index: int | None = None,
+        validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> None:
+        if max_fpr is not None and not 0 < real_number(max_fpr, "max_fpr") <= 1:
+            raise InputValueError(f"max_fpr is {max_fpr!r}: it must be above 0 and at most 1, or None")
+        super().__init__(thresholds, ignore_index, validate_args, **kwargs)
+        self.max_fpr = max_fpr
+    # fmt: on
+
+    def _value(self) -> float:
+        counts: Counts = counts_of(self.accumulator)
+        if self.max_fpr is None or self.max_fpr == 1 or not (counts.n_positive and counts.n_negative):
+            return roc.roc_auc(counts).estimate
+        fpr, tpr, _ = ascending.roc(counts)
+        return roc.partial_area(fpr, tpr, float(self.max_fpr))
+
+
+class MulticlassAUROC(_MulticlassArea, _AnyAUROC):
+    """The area under the ROC curve of each class against the rest, in bounded memory."""
+
+
+class MultilabelAUROC(_MultilabelArea, _AnyAUROC):
+    """The area under the ROC curve of each label, for any scores, in bounded memory."""
+
+
+# fmt: off
+class AveragePrecision(_AnyAveragePrecision):
+    """The binary, multiclass or multilabel average precision, as ``task`` says."""
+
+    def __new__(
+        cls, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
+        num_labels: int | None = None, average: Average = "macro", ignore_index: int | None = None,
+        validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> AveragePrecision:
+        return for_task(
+            locals(), BinaryAveragePrecision, MulticlassAveragePrecision, MultilabelAveragePrecision
+        )
+
+
+class AUROC(_AnyAUROC):
+    """The binary, multiclass or multilabel area under the ROC curve, as ``task`` says."""
+
+    def __new__(
+        cls, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
+        num_labels: int | None = None, average: Average = "macro", max_fpr: float | None = None,
+        ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> AUROC:
+        return for_task(locals(), BinaryAUROC, MulticlassAUROC, MultilabelAUROC)

@@ -1,188 +1,218 @@
-"""Precision-recall curves for the three tasks, with torchmetrics' signatures and layout."""
+"""The precision-recall curve, the ROC curve and its equal error rate, in torchmetrics' layout."""
 
 from __future__ import annotations
 
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import classification
 
-from .._accumulators import state_of, states_of
-from .._errors import InputValueError
-from .._histogram import MAX_PINS, Floats, State
-from .._input import checked_pins, whole_number
-from .._measures import Counts, ascending, warn_undefined
-from ._areas import Thresholds
-from ._metric import AccumulatorMetric
-from ._tasks import BinaryTask, MulticlassTask, MultilabelTask
+from .._accumulators import states_of
+from .._histogram import State
+from .._input import Mask, Task
+from .._measures import Counts, ascending
+from ._metric import result_dtype
+from ._tasks import (
+    BinaryTask,
+    ClassificationMetric,
+    Keywords,
+    MulticlassTask,
+    MultilabelTask,
+    Thresholds,
+    for_task,
+)
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 OneCurve = tuple[Tensor, Tensor, Tensor]
 ManyCurves = OneCurve | tuple[list[Tensor], list[Tensor], list[Tensor]]
 
 
-def _as_pins(thresholds: Thresholds) -> list[float]:
-    """In the order given, which is the order of the results."""
-    if thresholds is None:
-        return []
-    if isinstance(thresholds, int | np.integer):
-        count = whole_number(thresholds, "thresholds", 2, MAX_PINS)
-        return torch.linspace(0, 1, count, dtype=torch.float32, device="cpu").tolist()
-    values = thresholds.tolist() if isinstance(thresholds, Tensor | np.ndarray) else thresholds
-    if not isinstance(values, list | tuple) or not 0 < len(values) <= MAX_PINS:
-        raise InputValueError(
-            f"thresholds is {thresholds!r:.80}: it must be a count, or a list or 1-D tensor of 1 to "
-            f"{MAX_PINS:,} numbers. None gives the whole curve, also in bounded memory"
-        )
-    checked_pins(values)
-    return [float(value) for value in values]
+class CurveMetric(ClassificationMetric):
+    """What is read off each class's precision-recall curve or, with ``_IS_ROC``, its ROC curve."""
+
+    _IS_ROC = False
+
+    def _states(self) -> list[State]:
+        states = states_of(self.accumulator)
+        return [ascending.pooled(states)] if self.average == "micro" else states
+
+    def _curves(
+        self, states: list[State], measure: str, usual: int = 0
+    ) -> tuple[list[ascending.Rates], Mask]:
+        """Each state's curve, and which of them are undefined."""
+        curves, undefined = [], np.zeros(len(states), bool)
+        for column, counts in enumerate(map(Counts, states)):
+            curves.append((ascending.roc if self._IS_ROC else ascending.precision_recall)(counts, self._pins))
+            undefined[column] = not counts.n_positive or (self._IS_ROC and not counts.n_negative)
+        needs = "both positives and negatives" if self._IS_ROC else "positives"
+        self._warn_of_undefined(undefined, measure, needs, usual)
+        return curves, undefined
+
+    def _filled_curves(self, curves: list[ascending.Rates]) -> list[ascending.Rates]:
+        """With ``zero_division``, and with ``average="macro"`` as their one mean."""
+        curves = [
+            ascending.Rates(self._filled(x), self._filled(y), thresholds) for x, y, thresholds in curves
+        ]
+        if self.average != "macro":
+            return curves
+        x, y, thresholds = ascending.mean_curve(curves)
+        return [ascending.Rates(x, self._filled(y), thresholds[::-1] if self._IS_ROC else thresholds)]
+
+    def _as_thresholds(self, values: Any, state: State) -> Tensor:
+        """In the dtype of the scores, or of the ``thresholds`` given."""
+        dtype = self._pin_dtype if self._pins is not None else state.dtype and getattr(torch, state.dtype)
+        if dtype is None:
+            return self._as_result(values)
+        return torch.from_numpy(np.array(values, np.float64)).to(dtype).to(self.device)
 
 
-class _Curve(AccumulatorMetric):
+class _WholeCurve(CurveMetric):
     #: The torchmetrics class whose ``plot`` draws this one. TorchScript refuses a string annotation here.
     _PEER = None  # type: Any
 
-    def _report_at(self, pins: list[float], thresholds: Thresholds) -> None:
-        self._pins: Floats | None = np.array(pins) if pins else None
-        self._pin_dtype = thresholds.dtype if isinstance(thresholds, Tensor) else None
-        if pins and min(pins) >= 0 and max(pins) <= 1 and not isinstance(self, MulticlassTask):
-            self._range_warning = (
-                "they count as they are, while all the thresholds lie inside it. If these are logits, "
-                "pass preds.sigmoid(), or thresholds on their scale"
-            )
+    def _tensors(self) -> Any:
+        states = self._states()
+        curves, _ = self._curves(states, *(("ROC", 0) if self._IS_ROC else ("recall", 1)))
+        curves = self._filled_curves(curves)
+        is_one = isinstance(self, BinaryTask) or self.average is not None
+        if self._pins is not None and not is_one:
+            x, y, thresholds = map(np.stack, zip(*curves, strict=True))
+            curves, is_one = [ascending.Rates(x, y, thresholds[0])], True
+        tensors = [
+            (self._as_result(x), self._as_result(y), self._as_thresholds(t, states[0])) for x, y, t in curves
+        ]
+        return tensors[0] if is_one else tuple(map(list, zip(*tensors, strict=True)))
 
-    def _curves(self, states: list[State]) -> list[ascending.Ascending]:
-        counts = [Counts(state) for state in states]
-        absent = sum(not each.n_positive for each in counts)
-        if absent == len(counts) or (absent and not self._is_step):
-            which = "" if absent == len(counts) else f" for {absent} of the {len(counts)} classes"
-            warn_undefined(f"recall is undefined{which}, as there are no positives; returning NaN")
-        return [ascending.ascending_curve(each, self._pins) for each in counts]
-
-    def _as_tensors(self, curve: ascending.Ascending, state: State) -> OneCurve:
-        dtype = self._pin_dtype if self._pins is not None else state.dtype and getattr(torch, state.dtype)
-        thresholds = self._as_result(curve.thresholds.copy(), dtype)
-        return self._as_result(curve.precision), self._as_result(curve.recall), thresholds
-
-    def _one_curve(self, state: State) -> OneCurve:
-        return self._as_tensors(self._curves([state])[0], state)
-
-    def _curve_for_each(self, states: list[State]) -> ManyCurves:
-        curves = self._curves(states)
-        if self._pins is not None:
-            precision, recall, _ = map(np.stack, zip(*curves, strict=True))
-            return self._as_tensors(ascending.Ascending(precision, recall, self._pins), states[0])
-        tensors = [self._as_tensors(curve, states[0]) for curve in curves]
-        precisions, recalls, thresholds = map(list, zip(*tensors, strict=True))
-        return precisions, recalls, thresholds
+    def compute(self) -> ManyCurves:
+        """Two rates and their thresholds: lists with a tensor a class; with ``thresholds``, tensors with a
+        row a class; or with ``average``, one curve."""
+        return self._tensors()
 
     def plot(self, curve: Any = None, score: Tensor | bool | None = None, ax: Any = None) -> Any:
         """Plot a curve, by default ``compute()``, as torchmetrics does. Returns the figure and the axes."""
         return self._PEER.plot(self, curve, score, ax)
 
 
-class BinaryPrecisionRecallCurve(BinaryTask, _Curve):
-    """The precision-recall curve of any scores, in bounded memory. Every point is a true point.
+class _ManyROC(_WholeCurve):
+    _IS_ROC, _PEER = True, classification.MulticlassROC
 
-    Args:
-        thresholds: None for a point a bin; or up to 1,000 thresholds to pin and report at, as a list, a
-            tensor, or a count to spread evenly over [0, 1].
-        ignore_index: Rows with this label are skipped.
-        validate_args: Ignored: input is always checked.
-        normalization: Ignored: thresholds are on the scale of the scores.
-        kwargs: ``max_bins``, ``nan_policy`` and ``pos_label`` of ``PRAccumulator``, and the keywords of
-            ``torchmetrics.Metric``.
-    """
+    def plot(
+        self, curve: Any = None, score: Any = None, ax: Any = None, labels: list[str] | None = None
+    ) -> Any:
+        """Plot the curves, by default ``compute()``, with ``labels`` as their names."""
+        return self._PEER.plot(self, curve, score, ax, labels)
+
+
+class _AnyEER(CurveMetric):
+    plot_lower_bound = 0.0
+    plot_upper_bound = 1.0
+    _IS_ROC = True
+
+    def compute(self) -> Tensor:
+        """The mean of the false positive and false negative rates where they are nearest, for each class."""
+        curves, _ = self._curves(self._states(), "EER", 1)
+        if self.average == "macro":
+            curves = self._filled_curves(curves)
+        dtype = result_dtype()
+        rates = [ascending.equal_error_rate(fpr.astype(dtype), tpr.astype(dtype)) for fpr, tpr, _ in curves]
+        return self._as_result(
+            self._filled(rates[0] if isinstance(self, BinaryTask) or self.average else rates)
+        )
+
+    def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: Any = None) -> Any:
+        """Plot one value or a sequence of them, by default ``compute()``. Returns the figure and the axes."""
+        return self._plot(val, ax)
+
+
+class BinaryPrecisionRecallCurve(BinaryTask, _WholeCurve):
+    """The precision-recall curve of any scores, in bounded memory. Every point is a true point."""
 
     _PEER = classification.BinaryPrecisionRecallCurve
 
-    def __init__(
-        self,
-        thresholds: Thresholds = None,
-        ignore_index: int | None = None,
-        validate_args: bool = True,
-        normalization: str | None = None,
-        **kwargs: Any,
-    ) -> None:
-        pins = _as_pins(thresholds)
-        super().__init__(pins, ignore_index, validate_args, normalization, kwargs)
-        self._report_at(pins, thresholds)
+    def compute(self) -> OneCurve:
+        """Precision, recall and ascending thresholds. The first two end with an extra point, (1, 0)."""
+        return self._tensors()
+
+
+class MulticlassPrecisionRecallCurve(MulticlassTask, _WholeCurve):
+    """Precision, recall and thresholds of each class against the rest, in bounded memory."""
+
+    _PEER, plot_legend_name = classification.MulticlassPrecisionRecallCurve, None
+
+
+class MultilabelPrecisionRecallCurve(MultilabelTask, _WholeCurve):
+    """Precision, recall and thresholds of each label, for any scores, in bounded memory."""
+
+    _PEER, plot_legend_name = classification.MultilabelPrecisionRecallCurve, None
+
+
+class BinaryROC(BinaryTask, _WholeCurve):
+    """The ROC curve of any scores, in bounded memory. Every point is a true point."""
+
+    _IS_ROC, _PEER = True, classification.BinaryROC
 
     def compute(self) -> OneCurve:
-        """Precision, recall and thresholds. The first two end with an extra point, (1, 0)."""
-        return self._one_curve(state_of(self.accumulator))
+        """The false positive rate, the true positive rate and descending thresholds."""
+        return self._tensors()
 
 
-class MulticlassPrecisionRecallCurve(MulticlassTask, _Curve):
-    """The precision-recall curve of each class against the rest, in bounded memory.
-
-    Args:
-        num_classes: The size of axis 1 of ``preds``.
-        thresholds: As in ``BinaryPrecisionRecallCurve``.
-        average: None for a curve a class, ``"micro"`` to pool all cells, or ``"macro"`` for the mean recall
-            at each precision.
-        ignore_index: Rows with this label are skipped.
-        validate_args: Ignored: input is always checked.
-        from_logits: As in ``MulticlassAveragePrecision``.
-        kwargs: As in ``MulticlassAveragePrecision``.
-    """
-
-    _PEER = classification.MulticlassPrecisionRecallCurve
-
-    def __init__(
-        self,
-        num_classes: int,
-        thresholds: Thresholds = None,
-        average: Literal["micro", "macro"] | None = None,
-        ignore_index: int | None = None,
-        validate_args: bool = True,
-        *,
-        from_logits: bool | None = None,
-        **kwargs: Any,
-    ) -> None:
-        if average not in (None, "micro", "macro"):
-            raise InputValueError(f"average is {average!r}: it must be None, 'micro' or 'macro'")
-        pins = _as_pins(thresholds)
-        super().__init__(num_classes, pins, ignore_index, validate_args, from_logits, kwargs)
-        self._report_at(pins, thresholds)
-        self.average = average
-
-    def compute(self) -> ManyCurves:
-        """Lists with a tensor a class; with ``thresholds``, tensors with a row a class; or one mean curve."""
-        states = states_of(self.accumulator)
-        if self.average == "micro":
-            return self._one_curve(ascending.pooled(states))
-        if self.average == "macro":
-            return self._as_tensors(ascending.mean_curve(self._curves(states)), states[0])
-        return self._curve_for_each(states)
+class MulticlassROC(MulticlassTask, _ManyROC):
+    """False and true positive rates and thresholds of each class against the rest, in bounded memory."""
 
 
-class MultilabelPrecisionRecallCurve(MultilabelTask, _Curve):
-    """The precision-recall curve of each label, for any scores, in bounded memory.
+class MultilabelROC(MultilabelTask, _ManyROC):
+    """False and true positive rates and thresholds of each label, for any scores, in bounded memory."""
 
-    Args:
-        num_labels: The size of axis 1 of ``preds`` and ``target``.
-        thresholds: As in ``BinaryPrecisionRecallCurve``.
-        ignore_index: Cells with this label are skipped.
-        validate_args: Ignored: input is always checked.
-        kwargs: As in ``MultilabelAveragePrecision``.
-    """
 
-    _PEER = classification.MultilabelPrecisionRecallCurve
+class BinaryEER(BinaryTask, _AnyEER):
+    """The equal error rate of any scores, in bounded memory."""
 
-    def __init__(
-        self,
-        num_labels: int,
-        thresholds: Thresholds = None,
-        ignore_index: int | None = None,
-        validate_args: bool = True,
-        **kwargs: Any,
-    ) -> None:
-        pins = _as_pins(thresholds)
-        super().__init__(num_labels, pins, ignore_index, validate_args, kwargs)
-        self._report_at(pins, thresholds)
 
-    def compute(self) -> ManyCurves:
-        """Lists with a tensor a label or, with ``thresholds``, tensors with a row a label."""
-        return self._curve_for_each(states_of(self.accumulator))
+class MulticlassEER(MulticlassTask, _AnyEER):
+    """The equal error rate of each class against the rest, or of their average curve, in bounded memory."""
+
+
+class MultilabelEER(MultilabelTask, _AnyEER):
+    """The equal error rate of each label, for any scores, in bounded memory."""
+
+
+# fmt: off
+class PrecisionRecallCurve(_WholeCurve):
+    """The binary, multiclass or multilabel precision-recall curve, as ``task`` says."""
+
+    def __new__(
+        cls, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
+        num_labels: int | None = None, ignore_index: int | None = None, validate_args: bool = True,
+        *, average: Literal["micro", "macro"] | None = None, **kwargs: Unpack[Keywords],
+    ) -> PrecisionRecallCurve:
+        return for_task(
+            locals(), BinaryPrecisionRecallCurve, MulticlassPrecisionRecallCurve,
+            MultilabelPrecisionRecallCurve,
+        )
+
+
+class ROC(_WholeCurve):
+    """The binary, multiclass or multilabel ROC curve, as ``task`` says."""
+
+    def __new__(
+        cls, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
+        num_labels: int | None = None, ignore_index: int | None = None, validate_args: bool = True,
+        *, average: Literal["micro", "macro"] | None = None, **kwargs: Unpack[Keywords],
+    ) -> ROC:
+        return for_task(locals(), BinaryROC, MulticlassROC, MultilabelROC)
+
+
+class EER(_AnyEER):
+    """The binary, multiclass or multilabel equal error rate, as ``task`` says."""
+
+    def __new__(
+        cls, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
+        num_labels: int | None = None, average: Literal["micro", "macro"] | None = None,
+        ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> EER:
+        return for_task(locals(), BinaryEER, MulticlassEER, MultilabelEER)

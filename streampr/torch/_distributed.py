@@ -5,7 +5,8 @@ A rank that fails still takes part, so the others never wait for it; then all of
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -46,25 +47,31 @@ def _wire_device(group: Any, preferred: torch.device) -> torch.device:
 
 
 def merge_ranks(
-    encode: Callable[[], bytes], gather: Callable[..., list[Tensor]] | None, group: Any, device: torch.device
-) -> Any:
-    """A new accumulator: the merge, in the order of the ranks, of what ``encode`` returns on each."""
+    encode: Callable[[], bytes],
+    gather: Callable[..., list[Tensor]] | None,
+    group: Any,
+    device: torch.device,
+    names: Sequence[str] = (),
+) -> tuple[Any, set[str]]:
+    """The merge, in the ranks' order, of what ``encode`` returns on each; and the names that all gave."""
     failure = None
     try:
-        message = _STATE + encode()
+        message = _STATE + json.dumps(names).encode() + b"\n" + encode()
     except Exception as error:
         failure, message = error, _FAILURE + str(error)[:_MAX_MESSAGE].encode(errors="replace")
     sent = as_tensor(message).to(_wire_device(group, device))
     received = (gather or gather_all_tensors)(sent, group=group)
     if failure is not None:
         raise failure
-    total = None
+    total, common = None, set(names)
     for rank, data in enumerate(map(as_bytes, received)):
         if data[:1] == _FAILURE:
             raise InputValueError(f"rank {rank} failed: {data[1:].decode(errors='replace')}")
-        part = from_bytes(data[1:])
+        theirs, _, state = data[1:].partition(b"\n")
+        common.intersection_update(json.loads(theirs))
+        part = from_bytes(state)
         total = part if total is None else total.merge(part)
-    return total
+    return total, common
 
 
 def all_reduce(acc: Accumulator, group: Any = None) -> Accumulator:
@@ -86,4 +93,4 @@ def all_reduce(acc: Accumulator, group: Any = None) -> Accumulator:
         return from_bytes(encode())
     if dist.get_rank(group) < 0:
         raise InputValueError(f"rank {dist.get_rank()} is not in the group: only its members call all_reduce")
-    return merge_ranks(encode, None, group, torch.device("cpu"))
+    return merge_ranks(encode, None, group, torch.device("cpu"))[0]

@@ -1,57 +1,77 @@
-"""A ``torchmetrics.Metric`` whose state is an accumulator.
+"""A ``torchmetrics.Metric`` whose state is an accumulator of any class.
 
-A histogram cannot be a registered state: ranks would differ in shape, ``.to(bfloat16)`` would round it, and
-``MetricCollection`` would share it between metrics with different options. So every method of ``Metric``
-that walks the registered states is overridden here. Several are private to torchmetrics, which is why
-the tests run on the oldest and the newest release that we support.
+A histogram cannot be a registered state: ranks would differ in shape, and ``.to(bfloat16)`` would round it.
+So every method of ``Metric`` that walks the registered states is overridden here. Several are private to
+torchmetrics, which is why the tests run on the oldest and the newest release that we support.
 """
 
 from __future__ import annotations
 
 import functools
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.utilities.exceptions import TorchMetricsUserError
 
-from .._accumulators import from_bytes, settle, states_of
+from .._accumulators import from_bytes
 from .._errors import InputError, InputTypeError, InputValueError
-from .._histogram import grid
+from ._checkpoint import SavedState
 from ._distributed import as_bytes, as_tensor, merge_ranks
+from ._sharing import Round, SharingMetric, calling_collection, mixed_group
 
 _STATE_KEY = "accumulator"
 
 
-def _reword(error: InputError) -> None:
+def reword(error: InputError) -> None:
     """Call the arguments what torchmetrics calls them."""
     error.args = (str(error).replace("y_true", "target").replace("y_score", "preds"),)
 
 
-class AccumulatorMetric(Metric):
-    """Subclasses give ``update`` and ``compute``, which use ``self.accumulator``."""
+def _squeezed(value: Any) -> Any:
+    """Tensors of one element as scalars, which is what torchmetrics makes of the result of ``compute``."""
+    if isinstance(value, Tensor):
+        return value.squeeze() if value.ndim and value.numel() == 1 else value
+    if type(value) in (tuple, list):
+        return type(value)(map(_squeezed, value))
+    return {key: _squeezed(each) for key, each in value.items()} if type(value) is dict else value
+
+
+class AccumulatorMetric(SharingMetric):
+    """Subclasses give ``update`` and ``compute``, which use ``self.accumulator``; to share it, ``_recipe``.
+
+    The accumulator needs ``copy``, ``merge``, ``to_bytes`` and ``==``.
+    """
 
     is_differentiable = False
     full_state_update = False
 
-    def __init__(self, empty: Any, ignore_index: int | None, validate_args: bool, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, empty: Any, **kwargs: Any) -> None:
+        super().__init__(empty.copy(), **kwargs)
         # With a cached value, a rank that had no new rows would skip the sync and leave the others waiting.
         self.compute_with_cache = False
-        self.ignore_index = ignore_index
-        self.validate_args = validate_args
         self._empty = empty
-        #: The rows since the last reset, with every measure that streampr has.
-        self.accumulator = empty.copy()
         self._own_updates = 0
+        #: Whether ``accumulator`` holds only the batch that ``forward`` was given.
         self._is_step = False
         self._is_persistent = False
-        #: What to say, once, if a score lies outside [0, 1].
-        self._range_warning: str | None = None
+        self._round: Round | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({**state, "_round": None})
+
+    # What a subclass may refine
+
+    def _blank(self) -> Any:
+        """An accumulator for one batch."""
+        return self._empty.copy()
+
+    def _review(self) -> None:
+        """Raise or warn for what the updates have left, before a value is computed."""
 
     # Updating and computing
 
@@ -62,9 +82,12 @@ class AccumulatorMetric(Metric):
         @functools.wraps(update)
         def counted(*args: Any, **kwargs: Any) -> None:
             try:
-                update(*args, **kwargs)
+                if fields["_caller"] is None and not fields["_is_shared"]:
+                    update(*args, **kwargs)
+                else:
+                    self._update_team(update, args, kwargs)
             except InputError as error:
-                _reword(error)
+                reword(error)
                 raise
             fields["_update_count"] += 1
             fields["_own_updates"] += 1
@@ -72,40 +95,33 @@ class AccumulatorMetric(Metric):
         return torch.compiler.disable(counted)
 
     def _wrap_compute(self, compute: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(compute)
-        def checked(*args: Any, **kwargs: Any) -> Any:
-            if self._update_count > self._own_updates:
-                raise TorchMetricsUserError(
-                    f"{type(self).__name__} is in a compute group, where it gets no rows: streampr's metrics "
-                    "cannot share their state. Give each a group of its own, or leave compute_groups=True"
-                )
-            self._settle()
-            if self._range_warning and any(
-                len(state.keys) and (state.keys[0] < 0 or state.keys[-1] > grid.ONE)
-                for state in states_of(self.accumulator)
-            ):
-                self._warn_of_range()
+        def reviewed(*args: Any, **kwargs: Any) -> Any:
+            if self._update_count > self._own_updates and not self._gets_rows:
+                raise TorchMetricsUserError(mixed_group(type(self).__name__))
+            self._review()
             return compute(*args, **kwargs)
 
-        return torch.compiler.disable(super()._wrap_compute(checked))
+        synced = super()._wrap_compute(reviewed)
 
-    def _settle(self) -> Any:
-        """The accumulator, once it has reported any batch that a GPU dropped."""
-        try:
-            settle(self.accumulator)
-        except InputError as error:
-            _reword(error)
-            raise
-        return self.accumulator
+        @functools.wraps(compute)
+        def in_turn(*args: Any, **kwargs: Any) -> Any:
+            collection = calling_collection() if self._to_sync and self.distributed_available_fn() else None
+            try:
+                if collection is not None:
+                    self._round = self._together(lambda: self._take_turn(collection, "compute"))
+                return synced(*args, **kwargs)
+            except InputError as error:
+                reword(error)
+                raise
+            finally:
+                self._round = None
 
-    def _warn_of_range(self) -> None:
-        message, self._range_warning = self._range_warning, None
-        warnings.warn(f"{type(self).__name__} got scores outside [0, 1]: {message}", stacklevel=5)
+        return torch.compiler.disable(in_turn)
 
-    def _as_result(self, values: Any, dtype: torch.dtype | None = None) -> Tensor:
+    def _as_result(self, values: Any) -> Tensor:
         """On the metric's device, and never narrower than float32, whatever the model was cast to."""
-        dtype = dtype or torch.promote_types(torch.get_default_dtype(), torch.float32)
-        return torch.tensor(values, dtype=dtype, device="cpu").to(self.device)
+        result = torch.from_numpy(np.array(values, result_dtype()))
+        return result if self._device.type == "cpu" else result.to(self._device)
 
     @torch.jit.unused
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -114,37 +130,39 @@ class AccumulatorMetric(Metric):
 
     @torch.compiler.disable
     def _step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        fields, update = self.__dict__, type(self).update
+        collection, fields["_caller"] = self._caller, None
         if self._is_synced:
-            raise TorchMetricsUserError(
-                "forward() cannot run while the metric is synced: call unsync() first"
-            )
-        with self._batch_alone():
-            try:
-                self.update(*args, **kwargs)
-            except Exception as error:
-                if self.dist_sync_on_step and self.distributed_available_fn():
-                    self._share_failure(error)
-                raise
-            value = self.compute()
-        self.update(*args, **kwargs)
-        self._forward_cache = value
-        return value
-
-    @contextmanager
-    def _batch_alone(self) -> Iterator[None]:
-        alone = {
-            "accumulator": self._empty.copy(),
-            "_update_count": 0,
-            "_own_updates": 0,
-            "_to_sync": self.dist_sync_on_step,
-            "_is_step": True,
-        }
-        before = {name: self.__dict__[name] for name in alone}
+            raise TorchMetricsUserError("forward() cannot run while the metric is synced: call unsync()")
         try:
-            self.__dict__.update(alone)
-            yield
-        finally:
-            self.__dict__.update(before)
+            if collection is None:
+                self._own_accumulator()
+            current = None if collection is None else self._take_turn(collection, "forward")
+            counted = current and current.counted.get(self._team)
+            batch = self._blank() if counted is None else counted
+            running, fields["accumulator"], fields["_is_step"] = self.accumulator, batch, True
+            try:
+                if self.dist_sync_on_step and self.distributed_available_fn():
+                    self._together(lambda: counted is None and update(self, *args, **kwargs))
+                    fields["_round"] = current
+                    self._sync_dist(self.dist_sync_fn)
+                elif counted is None:
+                    update(self, *args, **kwargs)
+                self._review()
+                value = _squeezed(type(self).compute(self))
+            finally:
+                fields["accumulator"], fields["_is_step"], fields["_round"] = running, False, None
+            if counted is None:
+                update(self, *args, **kwargs)
+        except InputError as error:
+            reword(error)
+            raise
+        if current:
+            current.counted[self._team] = batch
+        fields["_update_count"] += 1
+        fields["_own_updates"] += 1
+        fields["_forward_cache"] = value
+        return value
 
     def reset(self) -> None:
         """Start again with a new accumulator. One that the caller holds keeps its rows."""
@@ -152,7 +170,7 @@ class AccumulatorMetric(Metric):
         self._restart(self._empty.copy(), updates=0)
 
     def _restart(self, accumulator: Any, updates: int) -> None:
-        self.accumulator = accumulator
+        self.accumulator, self._is_shared = accumulator, False
         self._update_count = self._own_updates = updates
 
     # Merging
@@ -167,8 +185,9 @@ class AccumulatorMetric(Metric):
                 f"pass another streampr {type(self).__name__}, or its metric_state"
             )
         other = incoming_state[_STATE_KEY]
-        self._settle().merge(from_bytes(as_bytes(other)) if isinstance(other, Tensor) else other)
-        self._restart(self.accumulator, max(self._own_updates, 1))
+        self._own_accumulator()
+        self.accumulator.merge(from_bytes(as_bytes(other)) if isinstance(other, Tensor) else other)
+        self._restart(self.accumulator, max(self._update_count, 1))
 
     @property
     def metric_state(self) -> dict[str, Any]:
@@ -185,14 +204,28 @@ class AccumulatorMetric(Metric):
         return self.metric_state
 
     def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
-        group = process_group or self.process_group
-        self.accumulator = merge_ranks(lambda: self._settle().to_bytes(), dist_sync_fn, group, self.device)
+        current = self._round
+        merged = current.merged.pop(self._name, None) if current else None
+        if merged is None:
+            # Teams may differ between ranks, and a member that skips a sync must do so on all of them.
+            offered = self._may_share_sync(current)
+            group = process_group or self.process_group
+            merged, agreed = merge_ranks(self.accumulator.to_bytes, dist_sync_fn, group, self.device, offered)
+            if current:
+                current.merged.update(dict.fromkeys(agreed, merged))
+        self.accumulator = merged
 
-    def _share_failure(self, error: Exception) -> None:
+    def _together(self, work: Callable[[], Any]) -> Any:
+        """Do what comes before a sync. If it fails, the other ranks hear of that in their sync."""
+        try:
+            return work()
+        except Exception as error:
+            failure = error
+
         def fail() -> bytes:
-            raise error
+            raise failure
 
-        merge_ranks(fail, self.dist_sync_fn, self.process_group, self.device)
+        return merge_ranks(fail, self.dist_sync_fn, self.process_group, self.device)
 
     @contextmanager
     def sync_context(
@@ -220,7 +253,7 @@ class AccumulatorMetric(Metric):
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         if self._is_persistent:
-            destination[prefix + _STATE_KEY] = as_tensor(self._settle().to_bytes())
+            destination[prefix + _STATE_KEY] = as_tensor(self.accumulator.to_bytes()).as_subclass(SavedState)
 
     def _load_from_state_dict(
         self,
@@ -244,3 +277,18 @@ class AccumulatorMetric(Metric):
         super()._load_from_state_dict(
             state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
         )
+
+
+def result_dtype() -> type[np.floating[Any]]:
+    return np.float64 if torch.get_default_dtype() is torch.float64 else np.float32
+
+
+def measure_once(metric: AccumulatorMetric, *batch: Any) -> Any:
+    """What a function gives: the value of one batch, on this rank, with every axis kept."""
+    metric.update(*batch)
+    try:
+        metric._review()
+    except InputError as error:
+        reword(error)
+        raise
+    return type(metric).compute(metric)

@@ -14,6 +14,7 @@ PINNED = Path(__file__).with_suffix(".txt")
 MODULES = ["streampr"] + [
     f"streampr.{m.name}" for m in pkgutil.iter_modules(streampr.__path__) if m.name[0] != "_"
 ]
+MODULES.append("streampr.torch.functional")
 os.environ.setdefault("KERAS_BACKEND", "torch")
 
 

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import pickle
+import re
 import sys
 import warnings
 from datetime import timedelta
@@ -23,7 +24,7 @@ RANKS = 3
 SHARES = (slice(0, 2950), slice(0, 0), slice(2950, 3000))
 B = torch.tensor([0.9, 0.6, 0.3]), torch.tensor([1, 0, 1])
 BAD = torch.tensor([torch.nan, 0.6, 0.3]), B[1]
-NAMES = [name for name in metrics.__all__ if name != "all_reduce"]
+NAMES = [name for name in metrics.__all__ if re.match("(Binary|Multi).*(AveragePrecision|Curve|AUROC)", name)]
 
 
 def rows(name, n=3000):
@@ -46,7 +47,7 @@ def outcome(work):
     try:
         return work()
     except (ValueError, TypeError) as error:
-        return f"{type(error).__name__}: {error}"
+        return f"{'ValueError' if isinstance(error, ValueError) else 'TypeError'}: {error}"
 
 
 def uneven(rank):
@@ -118,6 +119,38 @@ def wire(rank):
     return sent
 
 
+def team(**options):
+    members = [
+        BinaryAveragePrecision(**options),
+        metrics.BinaryAUROC(**options),
+        metrics.BinaryEER(**options),
+    ]
+    return MetricCollection(members)
+
+
+def one_sync(rank):
+    """Rank 1 has no rows, and so no compute groups. Later only rank 2 has a member with rows of its own."""
+    syncs, results = [], []
+
+    def gather(tensor, group):
+        syncs.append(tensor)
+        return gather_all_tensors(tensor, group)
+
+    def note(values):
+        results.append(({name: value.item() for name, value in values.items()}, len(syncs)))
+        syncs.clear()
+
+    collection = team(dist_sync_fn=gather)
+    if rank != 1:
+        (collection if rank else collection.update)(*(tensor[SHARES[rank]] for tensor in rows("Binary")))
+    note(collection.compute())
+    if rank == 2:
+        collection["BinaryAUROC"].update(*B)
+    note(collection.compute())
+    note(team(dist_sync_fn=gather, dist_sync_on_step=True)(*(tensor[rank : rank + 1] for tensor in B)))
+    return results
+
+
 def wrapped_model(rank):
     model = torch.nn.Linear(1, 1)
     model.ap = fed("BinaryAveragePrecision", SHARES[rank])
@@ -166,7 +199,7 @@ def a_rank_dies(rank):
 
 
 SCENES = [uneven, only_one_rank_updates, bad_cpu_batch, bad_device_batch, synced_steps, unsynced]
-SCENES += [mismatches, subgroup, wire, wrapped_model, lightning_ddp, a_rank_dies]
+SCENES += [mismatches, subgroup, wire, one_sync, wrapped_model, lightning_ddp, a_rank_dies]
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

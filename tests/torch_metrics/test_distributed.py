@@ -13,7 +13,7 @@ torch = need("torch")
 need("torchmetrics")
 
 from streampr.torch import _distributed, all_reduce  # noqa: E402
-from tests.torch_metrics.rank import NAMES, RANKS, SHARES, fed  # noqa: E402
+from tests.torch_metrics.rank import NAMES, RANKS, SHARES, B, fed, rows, team  # noqa: E402
 
 FIVE_SIXTHS = pytest.approx(5 / 6)
 BINARY = "BinaryAveragePrecision"
@@ -97,6 +97,14 @@ def test_a_subgroup(played):
 def test_one_small_tensor_crosses_the_wire(played):
     for ((dtype, size),) in played("wire"):
         assert dtype == torch.uint8 and size < 1000
+
+
+def test_a_collection_syncs_once_for_the_members_that_share_on_every_rank(played):
+    whole = team()
+    expected = [(whole(*rows("Binary")), 1)]
+    whole["BinaryAUROC"].update(*B)
+    expected += [(whole.compute(), 2), (team()(*B), 1)]
+    assert played("one_sync") == [expected] * RANKS
 
 
 def test_a_checkpoint_inside_sync_context_holds_all_ranks(played):

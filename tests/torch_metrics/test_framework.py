@@ -69,9 +69,6 @@ def test_a_collection_keeps_metrics_with_different_options_apart(call):
 
 
 def test_what_copies_only_registered_states_raises():
-    metrics = {"a": BinaryAveragePrecision(), "b": BinaryAveragePrecision()}
-    with pytest.raises(TorchMetricsUserError, match="compute group"):
-        fed(MetricCollection(metrics, compute_groups=[["a", "b"]]), B).compute()
     with pytest.raises(TorchMetricsUserError, match="RollingPRAccumulator"):
         fed(wrappers.Running(BinaryAveragePrecision()), B).compute()
 
@@ -232,6 +229,24 @@ def test_a_checkpoint_that_does_not_fit_is_refused(source, damage, message):
     with pytest.raises(RuntimeError, match=f"accumulator does not fit .*{message}"):
         metric.load_state_dict({"accumulator": damage(source.state_dict()["accumulator"])})
     assert metric.compute() == FIVE_SIXTHS
+
+
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+@pytest.mark.parametrize("way", ["save", "async_save"])
+def test_a_distributed_checkpoint_loads_into_a_state_of_another_size(tmp_path, way):
+    checkpoint = need("torch.distributed.checkpoint")
+    model, resumed = Scorer(), Scorer()
+    for each in (model, resumed):
+        each.ap.persistent(True)
+    model.ap.update(*rows(0))
+    done = getattr(checkpoint, way)({"model": model.state_dict()}, checkpoint_id=tmp_path)
+    if way == "async_save":
+        done.result()
+    state = {"model": resumed.state_dict()}
+    checkpoint.load(state, checkpoint_id=tmp_path)
+    resumed.load_state_dict(state["model"])
+    assert resumed.ap.accumulator == model.ap.accumulator
+    assert copy.deepcopy(model.state_dict())["ap.accumulator"].dtype == torch.uint8
 
 
 def test_the_committed_checkpoint_opens():

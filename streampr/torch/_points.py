@@ -1,0 +1,271 @@
+"""The best value of one rate where another is at least so high, and the threshold that gives it."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import Tensor
+
+from .._errors import InputValueError
+from .._input import Task, real_number
+from .._measures import ascending
+from ._curves import CurveMetric
+from ._metric import result_dtype
+from ._tasks import BinaryTask, Keywords, MulticlassTask, MultilabelTask, Thresholds, for_task
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+#: torchmetrics' threshold where no point of the ROC curve meets the limit.
+_NO_POINT = 1e6
+
+
+class _BestPoint(CurveMetric):
+    plot_lower_bound = 0.0
+    plot_upper_bound = 1.0
+    _CHOOSES_THRESHOLD = True
+    #: The rate to raise, and the one that has a limit.
+    _RATES = "", ""
+
+    def _set_limit(self, least: float) -> None:
+        name = f"min_{self._RATES[1]}"
+        if not 0 <= real_number(least, name) <= 1:
+            raise InputValueError(f"{name} is {least!r}: it must be from 0 to 1")
+        setattr(self, name, float(least))
+
+    def _choose(self, curve: ascending.Rates) -> tuple[float, float]:
+        # Rates are rounded first, as in torchmetrics, so that both pick the same point at a limit or a tie.
+        x, y = (rate[: len(curve.thresholds)].astype(result_dtype()) for rate in curve[:2])
+        rates = {"specificity": 1 - x, "sensitivity": y} if self._IS_ROC else {"precision": x, "recall": y}
+        merit, limited = (rates[name] for name in self._RATES)
+        allowed = limited >= getattr(self, f"min_{self._RATES[1]}")
+        best = ascending.best_point(allowed, merit, *(() if self._IS_ROC else (limited, curve.thresholds)))
+        if best is None or not (self._IS_ROC or merit[best]):
+            return 0.0, _NO_POINT if self._IS_ROC else math.nan
+        return merit[best], curve.thresholds[best]
+
+    def compute(self) -> tuple[Tensor, Tensor]:
+        """The best rate and its threshold: scalars for a binary task, otherwise one of each a class."""
+        states = self._states()
+        points = np.full((2, len(states)), math.nan)
+        for column, (curve, undefined) in enumerate(zip(*self._curves(states, self._RATES[0]), strict=True)):
+            if not undefined:
+                points[:, column] = self._choose(curve)
+        best, thresholds = points[:, 0] if isinstance(self, BinaryTask) else points
+        is_double = states[0].dtype == "float64"
+        as_thresholds = (
+            self._as_thresholds(thresholds, states[0]) if is_double else self._as_result(thresholds)
+        )
+        return self._as_result(self._filled(best)), as_thresholds
+
+    def plot(self, val: Any = None, ax: Any = None) -> Any:
+        """Plot one rate or a sequence of them, by default the best. Returns the figure and the axes."""
+        return self._plot(self.compute()[0] if val is None else val, ax)
+
+
+class _AnyRecallAtFixedPrecision(_BestPoint):
+    _RATES = "recall", "precision"
+
+
+class _AnyPrecisionAtFixedRecall(_BestPoint):
+    _RATES = "precision", "recall"
+
+
+class _AnySpecificityAtSensitivity(_BestPoint):
+    _RATES, _IS_ROC = ("specificity", "sensitivity"), True
+
+
+class _AnySensitivityAtSpecificity(_BestPoint):
+    _RATES, _IS_ROC = ("sensitivity", "specificity"), True
+
+
+# What follows only spells out torchmetrics' signatures.
+# fmt: off
+class BinaryRecallAtFixedPrecision(BinaryTask, _AnyRecallAtFixedPrecision):
+    """The highest recall at a precision of ``min_precision`` or more, and its threshold."""
+
+    def __init__(
+        self, min_precision: float, thresholds: Thresholds = None, ignore_index: int | None = None,
+        validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> None:
+        super().__init__(thresholds, ignore_index, validate_args, **kwargs)
+        self._set_limit(min_precision)
+
+
+class MulticlassRecallAtFixedPrecision(MulticlassTask, _AnyRecallAtFixedPrecision):
+    """Each class's highest recall at a precision of ``min_precision`` or more, and its threshold."""
+
+    def __init__(
+        self, num_classes: int, min_precision: float, thresholds: Thresholds = None,
+        ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> None:
+        super().__init__(num_classes, thresholds, None, ignore_index, validate_args, **kwargs)
+        self._set_limit(min_precision)
+
+
+class MultilabelRecallAtFixedPrecision(MultilabelTask, _AnyRecallAtFixedPrecision):
+    """Each label's highest recall at a precision of ``min_precision`` or more, and its threshold."""
+
+    def __init__(
+        self, num_labels: int, min_precision: float, thresholds: Thresholds = None,
+        ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> None:
+        super().__init__(num_labels, thresholds, ignore_index, validate_args, **kwargs)
+        self._set_limit(min_precision)
+
+
+class RecallAtFixedPrecision(_AnyRecallAtFixedPrecision):
+    """The binary, multiclass or multilabel recall at fixed precision, as ``task`` says."""
+
+    def __new__(
+        cls, task: Task, min_precision: float, thresholds: Thresholds = None, num_classes: int | None = None,
+        num_labels: int | None = None, ignore_index: int | None = None, validate_args: bool = True,
+        **kwargs: Unpack[Keywords],
+    ) -> RecallAtFixedPrecision:
+        return for_task(
+            locals(), BinaryRecallAtFixedPrecision, MulticlassRecallAtFixedPrecision,
+            MultilabelRecallAtFixedPrecision,
+        )
+
+
+class BinaryPrecisionAtFixedRecall(BinaryTask, _AnyPrecisionAtFixedRecall):
+    """The highest precision at a recall of ``min_recall`` or more, and its threshold."""
+
+    def __init__(
+        self, min_recall: float, thresholds: Thresholds = None, ignore_index: int | None = None,
+        validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> None:
+        super().__init__(thresholds, ignore_index, validate_args, **kwargs)
+        self._set_limit(min_recall)
+
+
+class MulticlassPrecisionAtFixedRecall(MulticlassTask, _AnyPrecisionAtFixedRecall):
+    """Each class's highest precision at a recall of ``min_recall`` or more, and its threshold."""
+
+    def __init__(
+        self, num_classes: int, min_recall: float, thresholds: Thresholds = None,
+        ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> None:
+        super().__init__(num_classes, thresholds, None, ignore_index, validate_args, **kwargs)
+        self._set_limit(min_recall)
+
+
+class MultilabelPrecisionAtFixedRecall(MultilabelTask, _AnyPrecisionAtFixedRecall):
+    """Each label's highest precision at a recall of ``min_recall`` or more, and its threshold."""
+
+    def __init__(
+        self, num_labels: int, min_recall: float, thresholds: Thresholds = None,
+        ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> None:
+        super().__init__(num_labels, thresholds, ignore_index, validate_args, **kwargs)
+        self._set_limit(min_recall)
+
+
+class PrecisionAtFixedRecall(_AnyPrecisionAtFixedRecall):
+    """The binary, multiclass or multilabel precision at fixed recall, as ``task`` says."""
+
+    def __new__(
+        cls, task: Task, min_recall: float, thresholds: Thresholds = None, num_classes: int | None = None,
+        num_labels: int | None = None, ignore_index: int | None = None, validate_args: bool = True,
+        **kwargs: Unpack[Keywords],
+    ) -> PrecisionAtFixedRecall:
+        return for_task(
+            locals(), BinaryPrecisionAtFixedRecall, MulticlassPrecisionAtFixedRecall,
+            MultilabelPrecisionAtFixedRecall,
+        )
+
+
+class BinarySpecificityAtSensitivity(BinaryTask, _AnySpecificityAtSensitivity):
+    """The highest specificity at a sensitivity of ``min_sensitivity`` or more, and its threshold."""
+
+    def __init__(
+        self, min_sensitivity: float, thresholds: Thresholds = None, ignore_index: int | None = None,
+        validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> None:
+        super().__init__(thresholds, ignore_index, validate_args, **kwargs)
+        self._set_limit(min_sensitivity)
+
+
+class MulticlassSpecificityAtSensitivity(MulticlassTask, _AnySpecificityAtSensitivity):
+    """Each class's highest specificity at a sensitivity of ``min_sensitivity`` or more, and its threshold."""
+
+    def __init__(
+        self, num_classes: int, min_sensitivity: float, thresholds: Thresholds = None,
+        ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> None:
+        super().__init__(num_classes, thresholds, None, ignore_index, validate_args, **kwargs)
+        self._set_limit(min_sensitivity)
+
+
+class MultilabelSpecificityAtSensitivity(MultilabelTask, _AnySpecificityAtSensitivity):
+    """Each label's highest specificity at a sensitivity of ``min_sensitivity`` or more, and its threshold."""
+
+    def __init__(
+        self, num_labels: int, min_sensitivity: float, thresholds: Thresholds = None,
+        ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> None:
+        super().__init__(num_labels, thresholds, ignore_index, validate_args, **kwargs)
+        self._set_limit(min_sensitivity)
+
+
+class SpecificityAtSensitivity(_AnySpecificityAtSensitivity):
+    """The binary, multiclass or multilabel specificity at sensitivity, as ``task`` says."""
+
+    def __new__(
+        cls, task: Task, min_sensitivity: float, thresholds: Thresholds = None,
+        num_classes: int | None = None, num_labels: int | None = None, ignore_index: int | None = None,
+        validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> SpecificityAtSensitivity:
+        return for_task(
+            locals(), BinarySpecificityAtSensitivity, MulticlassSpecificityAtSensitivity,
+            MultilabelSpecificityAtSensitivity,
+        )
+
+
+class BinarySensitivityAtSpecificity(BinaryTask, _AnySensitivityAtSpecificity):
+    """The highest sensitivity at a specificity of ``min_specificity`` or more, and its threshold."""
+
+    def __init__(
+        self, min_specificity: float, thresholds: Thresholds = None, ignore_index: int | None = None,
+        validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> None:
+        super().__init__(thresholds, ignore_index, validate_args, **kwargs)
+        self._set_limit(min_specificity)
+
+
+class MulticlassSensitivityAtSpecificity(MulticlassTask, _AnySensitivityAtSpecificity):
+    """Each class's highest sensitivity at a specificity of ``min_specificity`` or more, and its threshold."""
+
+    def __init__(
+        self, num_classes: int, min_specificity: float, thresholds: Thresholds = None,
+        ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> None:
+        super().__init__(num_classes, thresholds, None, ignore_index, validate_args, **kwargs)
+        self._set_limit(min_specificity)
+
+
+class MultilabelSensitivityAtSpecificity(MultilabelTask, _AnySensitivityAtSpecificity):
+    """Each label's highest sensitivity at a specificity of ``min_specificity`` or more, and its threshold."""
+
+    def __init__(
+        self, num_labels: int, min_specificity: float, thresholds: Thresholds = None,
+        ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> None:
+        super().__init__(num_labels, thresholds, ignore_index, validate_args, **kwargs)
+        self._set_limit(min_specificity)
+
+
+class SensitivityAtSpecificity(_AnySensitivityAtSpecificity):
+    """The binary, multiclass or multilabel sensitivity at specificity, as ``task`` says."""
+
+    def __new__(
+        cls, task: Task, min_specificity: float, thresholds: Thresholds = None,
+        num_classes: int | None = None, num_labels: int | None = None, ignore_index: int | None = None,
+        validate_args: bool = True, **kwargs: Unpack[Keywords],
+    ) -> SensitivityAtSpecificity:
+        return for_task(
+            locals(), BinarySensitivityAtSpecificity, MulticlassSensitivityAtSpecificity,
+            MultilabelSensitivityAtSpecificity,
+        )
