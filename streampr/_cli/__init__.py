@@ -12,11 +12,24 @@ import os
 import re
 import sys
 from collections.abc import Sequence
+from itertools import takewhile
 
 from .._histogram import KERNEL
 from .._version import __version__
 from . import evaluate, monitoring, states
 from .console import say
+
+_READING = "decimal encoding header-line label no-quotes pos-label score separator skip-bad-rows weight"
+_OUTPUT = "csv curve json plot plot-kind threshold"
+#: The flags of the first release, by command.
+_FIRST_FLAGS = {
+    "eval": f"{_READING} {_OUTPUT} by max-bins multiclass qrels run save",
+    "show": _OUTPUT,
+    "merge": "output",
+    "backfill": f"{_READING} config date-format db id model model-column slice time url",
+    "serve": "config db host port",
+    "demo": "host port",
+}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -28,6 +41,18 @@ def _parser() -> argparse.ArgumentParser:
     for module in (evaluate, states, monitoring):
         module.register(subparsers)
     return parser
+
+
+def _spelled_out(argv: Sequence[str]) -> list[str]:
+    """A flag added later must not make an abbreviation of an older one ambiguous."""
+    older = [f"--{flag}" for flag in ["help", *_FIRST_FLAGS.get(argv[0], "").split()]]
+    words = list(argv)
+    for index, word in enumerate(takewhile("--".__ne__, argv)):
+        start, equals, value = word.partition("=")
+        meant = [flag for flag in older if flag.startswith(start)]
+        if index and argv[0] in _FIRST_FLAGS and start.startswith("--") and len(meant) == 1:
+            words[index] = meant[0] + equals + value
+    return words
 
 
 def _with_negative_values(argv: Sequence[str]) -> list[str]:
@@ -56,7 +81,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not argv:
         parser.print_help(sys.stderr)
         return 2
-    args = parser.parse_args(_with_negative_values(argv))
+    args = parser.parse_args(_with_negative_values(_spelled_out(argv)))
     try:
         status = args.run(args)
         sys.stdout.flush()

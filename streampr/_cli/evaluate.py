@@ -15,12 +15,13 @@ _EXAMPLES = """\
 examples:
   streampr eval predictions.csv
   streampr eval scored/ --label fraud --score old --score new --by country --plot pr.png
+  streampr eval scores.csv --labels truth.csv --id request_id
   streampr eval digits.parquet --label digit --multiclass
   streampr eval --qrels qrels.txt --run run.txt
 """
 _TABLE_OPTIONS = (
     "label pos_label score weight by multiclass max_bins threshold curve "
-    "separator decimal header_line no_quotes skip_bad_rows"
+    "separator decimal header_line no_quotes skip_bad_rows labels id same_order sheet predicted"
 )
 
 
@@ -41,12 +42,7 @@ def register(subparsers: Any) -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add(
-        "files",
-        nargs="*",
-        metavar="FILE",
-        help="CSV, TSV, JSON Lines or Parquet, plain or compressed; a folder; or -",
-    )
+    add("files", nargs="*", metavar="FILE", help=reading.FILE_HELP)
     reading.add_label_options(parser)
     add(
         "--score",
@@ -76,15 +72,15 @@ def register(subparsers: Any) -> None:
 
 def _run(args: argparse.Namespace) -> int:
     ranking = [path for path in (args.qrels, args.run_file) if path is not None]
-    output.check(args, args.files + ranking)
+    output.check(args, args.files + args.labels + ranking)
     if ranking:
         results = [_rank(args)]
         folder = False
     elif args.files:
-        with reading.opened(args.files, args) as reader:
+        with reading.labelled(args) as roles:
             from .evaluation import Evaluation
 
-            evaluation = Evaluation(reader, args)
+            evaluation = Evaluation(roles)
             folder = evaluation.has_many_results
             if args.save and os.path.exists(args.save) and os.path.isdir(args.save) != folder:
                 kind = "folder, for a state a group or model" if folder else "file"

@@ -6,11 +6,12 @@ import csv
 import io
 import json
 import os
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import quote
 
-from .._accumulators import write_atomically
 from .._errors import InputValueError
 from .._optional import needs
 from .results import Result, for_json, telling_keys, title
@@ -122,17 +123,33 @@ def plot(results: Sequence[Result], path: str, kind: str, thresholds: Sequence[f
 
 
 def save_states(results: Sequence[Result], path: str, *, folder: bool) -> None:
-    """One file, or a folder with a file for each result, named by its score column and group."""
+    """One file, or a folder with a file for each result, named by its score column and group: all or none."""
     if not folder:
         results[0].accumulator.save(path)
         return
-    os.makedirs(path, exist_ok=True)
-    taken = set()
-    for result in results:
-        name = "+".join(quote(value, safe="", errors="replace")[:100] for value in result.keys.values())
-        name = "_" + name if name[:1] in ("", ".", "-") else name
-        # Names that differ only in case are one file on some systems.
-        while name.lower() in taken:
-            name += "~"
-        taken.add(name.lower())
-        write_atomically(os.path.join(path, f"{name}.spr"), result.accumulator.to_bytes())
+    target = os.path.realpath(path)
+    is_new = not os.path.isdir(target)
+    with tempfile.TemporaryDirectory(
+        prefix=".streampr-", dir=os.path.dirname(target) if is_new else target
+    ) as top:
+        os.mkdir(stage := os.path.join(top, "states"))
+        taken = set()
+        for result in results:
+            name = "+".join(quote(value, safe="", errors="replace")[:100] for value in result.keys.values())
+            name = "_" + name if name[:1] in ("", ".", "-") else name
+            # Names that differ only in case are one file on some systems.
+            while name.lower() in taken:
+                name += "~"
+            taken.add(name.lower())
+            result.accumulator.save(os.path.join(stage, f"{name}.spr"))
+        if is_new:
+            os.rename(stage, target)
+            return
+        # Ctrl-C reaches the main thread alone, and leaving the block waits for the other.
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(_move_all, stage, target).result()
+
+
+def _move_all(stage: str, target: str) -> None:
+    for name in os.listdir(stage):
+        os.replace(os.path.join(stage, name), os.path.join(target, name))

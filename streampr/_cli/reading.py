@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
 
+from .._errors import InputValueError
 from .._optional import needs
 from .console import progress, say
 
 if TYPE_CHECKING:
     from .._files import FileReader
+    from .roles import Roles
 
+FILE_HELP = "CSV, JSON, Parquet, Feather, Excel or NumPy, plain or compressed; a folder; or -"
 _MOST_NOTES = 20
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
@@ -48,6 +51,18 @@ def _line(text: str) -> int:
 def add_label_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--label", metavar="COL", help="the column of true labels (default: the obvious one)")
     parser.add_argument("--pos-label", metavar="V", help="the positive label, unless it is 1, true or yes")
+    add = parser.add_argument_group("labels in another file").add_argument
+    add(
+        "--labels", action="append", default=[], metavar="FILE", help="the file or folder that has the labels"
+    )
+    add(
+        "--id",
+        action="append",
+        default=[],
+        metavar="COL",
+        help="the column to join by; twice if the names differ",
+    )
+    add("--same-order", action="store_true", help="pair the rows by their position, for files without ids")
 
 
 def add_options(parser: argparse.ArgumentParser, *, times: bool = False) -> None:
@@ -58,6 +73,10 @@ def add_options(parser: argparse.ArgumentParser, *, times: bool = False) -> None
     add("--encoding", type=_encoding, metavar="NAME", help="for text that is not Unicode or Windows-1252")
     add("--header-line", type=_line, metavar="N", help="the header's line, or 0 if there is none")
     add("--no-quotes", action="store_true", help="read a double quote as an ordinary character")
+    add("--sheet", metavar="NAME", help="the sheet of a workbook")
+    if "--score" in parser.format_usage():
+        about = "the predicted classes, if the score is the confidence in those; or none"
+        add("--predicted", metavar="COL", help=about)
     if times:
         formats = "day-first, month-first, epoch, spreadsheet, or a strptime pattern"
         add("--date-format", metavar="FORMAT", help=formats)
@@ -81,17 +100,52 @@ def require_pyarrow() -> None:
 
 
 @contextmanager
-def opened(paths: Sequence[str], args: argparse.Namespace) -> Iterator[FileReader]:
+def _readers(inputs: Sequence[Sequence[str]], args: argparse.Namespace) -> Iterator[list[FileReader]]:
     require_pyarrow()
-    from .._files import FileReader, ReadOptions
+    from .._files import ReadOptions
+    from .confidence import PredictionReader
 
     stated = {name: value for name, value in vars(args).items() if name in ReadOptions.__dataclass_fields__}
-    options = ReadOptions(**stated)
-    given = (getattr(args, name, None) or [] for name in ("label", "score", "weight", "by", "id", "time"))
+    given = (
+        getattr(args, name, None) or [] for name in ("label", "score", "weight", "by", "unit", "id", "time")
+    )
     hints = [name for each in given for name in ([each] if isinstance(each, str) else each)]
-    with FileReader(paths, options, Notes(), hints) as reader, progress(reader.total_bytes) as advance:
-        reader.on_progress = lambda done: advance(done, reader.rows)
+    readers: list[Any] = []
+    with ExitStack() as stack:
+        note = Notes()
+        for paths in inputs:
+            readers.append(stack.enter_context(PredictionReader(paths, ReadOptions(**stated), note, hints)))
+            readers[-1].args = args
+        sizes = [reader.total_bytes for reader in readers]
+        advance = stack.enter_context(progress(None if None in sizes else sum(sizes)))
+        for index, reader in enumerate(readers):
+            before = sum(filter(None, sizes[:index]))
+            reader.on_progress = lambda done, before=before: advance(
+                before + done, sum(r.rows for r in readers)
+            )
+        yield readers
+    for reader in readers:
+        if reader.skipped:
+            rows = "1 bad row" if reader.skipped == 1 else f"{reader.skipped:,} bad rows. The first"
+            say(f"note: skipped {rows}: {reader.first_skipped}")
+
+
+@contextmanager
+def opened(paths: Sequence[str], args: argparse.Namespace) -> Iterator[FileReader]:
+    with _readers([paths], args) as (reader,):
         yield reader
-    if reader.skipped:
-        rows = "1 bad row" if reader.skipped == 1 else f"{reader.skipped:,} bad rows. The first"
-        say(f"note: skipped {rows}: {reader.first_skipped}")
+
+
+@contextmanager
+def labelled(args: argparse.Namespace) -> Iterator[Roles]:
+    """The columns of FILE and ``--labels``."""
+    if (args.id or args.same_order) and not args.labels:
+        raise InputValueError("--id and --same-order join two files: name the second with --labels")
+    if len(args.id) > (0 if args.same_order else 2):
+        raise InputValueError("give --id once, or once for each of the two files, or else --same-order")
+    if "-" in args.files and "-" in args.labels:
+        raise InputValueError("only one of FILE and --labels can be standard input")
+    with _readers([args.files, args.labels] if args.labels else [args.files], args) as readers:
+        from .roles import Roles
+
+        yield Roles(readers, args)

@@ -56,6 +56,8 @@ def _listing(record: Record) -> list[list[str]]:
     optional = {
         "n_missed": "positives never scored",
         "n_omitted": "rows skipped",
+        "n_unmatched_scores": "scores without a label",
+        "n_unmatched_labels": "labels without a score",
         "n_rows": "rows in the window",
         "n_queries_without_relevant": "queries with nothing relevant",
     }

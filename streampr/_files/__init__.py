@@ -1,16 +1,17 @@
 """Prediction files as people save them, read in constant memory. ``FileReader`` is the way in.
 
-Bytes (``sources``) become lines (``text``), a ``FileTable`` of cells (``delimited``, ``jsonl``, ``parquet``)
-and then checked arrays (``columns``, ``labels``, ``times``). All of it needs pyarrow.
+``sources`` gives bytes, and ``formats`` opens them as a ``FileTable`` of cells. The classes of ``columns``,
+``labels`` and ``times`` make checked arrays of those. All of it needs pyarrow.
 """
 
-from . import choose, spelling, trec
-from .columns import FileColumn, GroupColumn, IdColumn, ScoreColumn, WeightColumn
+from . import arrow, choose, names, spelling, trec
+from .columns import FileColumn, GroupColumn, IdColumn, KeyColumn, ScoreColumn, WeightColumn
+from .join import Side, join
 from .labels import ClassColumn, LabelColumn
 from .reader import Chunk, FileReader
 from .table import ReadOptions
-from .times import TimeColumn
+from .times import TimeColumn, looks_like_times
 
 __all__ = ["Chunk", "FileReader", "ReadOptions", "choose", "spelling", "trec"]
 __all__ += ["ClassColumn", "FileColumn", "GroupColumn", "IdColumn", "LabelColumn", "ScoreColumn"]
-__all__ += ["TimeColumn", "WeightColumn"]
+__all__ += ["KeyColumn", "Side", "TimeColumn", "WeightColumn", "arrow", "join", "looks_like_times", "names"]

@@ -52,6 +52,16 @@ def values(array: pa.Array) -> NDArray[Any]:
     return np.frombuffer(array.buffers()[1], f"{letter}{size}", len(array), array.offset * size)
 
 
+def from_numpy(cells: NDArray[Any]) -> pa.Array:
+    data = np.packbits(cells, bitorder="little") if cells.dtype == bool else np.ascontiguousarray(cells)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(cells.dtype), len(cells), [None, pa.py_buffer(data)])
+
+
+def kept(cells: Any, mask: Mask) -> Any:
+    """Some cells of a NumPy or an Arrow array."""
+    return cells[mask] if isinstance(cells, np.ndarray) else cells.filter(from_numpy(mask))
+
+
 def nulls(array: pa.Array) -> Mask | None:
     return ~_bits(array.buffers()[0], array) if array.null_count else None
 

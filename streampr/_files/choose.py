@@ -18,10 +18,6 @@ if TYPE_CHECKING:
 _MOST_COLUMNS = 2_000
 
 
-class NoChoice(InputValueError):
-    """No column, or more than one, could be what an option asks for."""
-
-
 def _settle(
     reader: FileReader, option: str, best: Sequence[str], possible: Sequence[str], required: bool
 ) -> Any:
@@ -34,13 +30,13 @@ def _settle(
         choices = f"the candidates are {spelling.listed(dict.fromkeys([*best, *possible]))}"
     else:
         choices = f"none of its columns looks right: {spelling.listed(reader.names, 30)}"
-    raise NoChoice(f"{reader.source}: pass {option} COLUMN; {choices}")
+    raise InputValueError(f"{reader.source}: pass {option} COLUMN; {choices}")
 
 
 def _columns(reader: FileReader) -> list[str]:
     found = [name for name in reader.names if name]
     if len(found) > _MOST_COLUMNS:
-        raise NoChoice(f"{reader.source} has more than {_MOST_COLUMNS:,} columns: name those to use")
+        raise InputValueError(f"{reader.source} has more than {_MOST_COLUMNS:,} columns: name those to use")
     keys = [spelling.name_key(name) for name in found]
     for name, key in zip(found, keys, strict=True):
         if found.count(name) > 1 and key in names.USUAL:
@@ -142,7 +138,7 @@ def score(
         best = possible
 
     positive = "1" if pos_label is None else pos_label
-    classes = {binary_key(text): text for text in (_present(reader, label) if label else ["0"])}
+    classes = {binary_key(text): text for text in (_present(reader, reader.find(label)) if label else ["0"])}
     negatives = [text for key, text in classes.items() if key != binary_key(positive)]
     for_positive = [name for name in best if _stands_for(name, positive)]
     for_negative = [name for name in best if any(_stands_for(name, text) for text in negatives)]

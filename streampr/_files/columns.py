@@ -13,41 +13,55 @@ from numpy.typing import NDArray
 
 from . import arrow, spelling
 from .arrow import Mask
-from .table import FileTable, Note, ReadOptions
+from .derived import NamedTable
+from .table import Note, ReadOptions
 
 MAX_GROUPS = 10_000
 _MAX_NAME = 1_000
 _PLAIN = r"^[+-]?(?:\d+(?:{0}\d*)?|{0}\d+)(?:[eE][+-]?\d{{1,3}})?$"
 
 #: The values, and which cells are bad if any are.
-Checked = tuple[NDArray[Any], Mask | None]
+Checked = tuple[Any, Mask | None]
 
 
 class Unclear(Exception):
-    """A cell that stops the reading even when bad rows are skipped, because the doubt is about the file."""
-
-    def __init__(self, row: int, reason: str) -> None:
-        self.row, self.reason = row, reason
+    """A row and a reason that stop the reading even when bad rows are skipped, as the doubt is wider."""
 
 
 class Setting(NamedTuple):
     """The file in which a column is about to be read."""
 
-    table: FileTable
-    column: int
+    table: NamedTable
+    name: str
     options: ReadOptions
     note: Note
-    #: Reads the column apart, from the top of the file. It gives nothing for a pipe. Close it after use.
     look_ahead: Callable[[], Generator[pa.Array]]
 
 
 class FileColumn:
-    """A column by name, and how to read it. It may learn from each file and each block, in order."""
+    """A column by name, and how to read it. It may learn from each file and each block, in order.
 
-    def __init__(self, name: str) -> None:
+    The ``ignored`` value, and with ``allow_empty`` a missing one, is no bad cell. It reads as NaN, NaT or -1.
+    """
+
+    setting: Setting
+
+    def __init__(self, name: str, *, ignored: object = None, allow_empty: bool = False) -> None:
         self.name = name
+        self._absent = set(spelling.MISSING if allow_empty else ())
+        self._absent |= set() if ignored is None else {self._key(str(ignored))}
 
-    def start(self, setting: Setting) -> str | None:
+    def _key(self, text: str) -> str:
+        """Equal for cells that mean the same."""
+        return spelling.label_key(text)
+
+    def unexcused(self, array: pa.Array, bad: Mask) -> Mask:
+        if self._absent:
+            texts, cells = arrow.distinct(arrow.kept(array, bad))
+            bad[bad.copy()] = np.array([self._key(text) not in self._absent for text in texts])[cells]
+        return bad
+
+    def start(self) -> str | None:
         """Called before each file. A decimal mark in return lets the format parse the cells as floats."""
         return None
 
@@ -63,7 +77,7 @@ def any_or_none(bad: Mask) -> Mask | None:
     return bad if bad.any() else None
 
 
-def _marks_in(table: FileTable, column: int) -> set[str]:
+def _marks_in(table: NamedTable, column: str) -> set[str]:
     sample = [text for text in table.sample(column)[:200] if not spelling.is_missing(text)]
     return (
         spelling.decimal_marks(sample)
@@ -75,17 +89,16 @@ def _marks_in(table: FileTable, column: int) -> set[str]:
 class ScoreColumn(FileColumn):
     """Floats without NaN. A cell such as "1,234" follows the decimal mark that other cells prove."""
 
-    def start(self, setting: Setting) -> str | None:
-        table, self._stated = setting.table, setting.options.decimal
+    def start(self) -> str | None:
+        table, self._stated = self.setting.table, self.setting.options.decimal
         self._any_percent = self._any_above_one = self._any_rounded = False
-        self._typed, self._note = table.typed, setting.note
         #: The marks in use, as this column shows or else its neighbours do.
-        self._marks = {self._stated} if self._stated else _marks_in(table, setting.column)
+        self._marks = {self._stated} if self._stated else _marks_in(table, self.setting.name)
         if not self._marks:
-            self._marks = {mark for i in range(min(len(table.names), 20)) for mark in _marks_in(table, i)}
+            self._marks = {mark for name in table.names[:20] for mark in _marks_in(table, name)}
         # A point is the default, but that alone does not make "1,234" a thousand.
         self._proven = bool(self._marks)
-        if not self._marks and not table.doubtful_points:
+        if not self._marks and not table.stored.doubtful_points:
             self._marks = {"."}
         return self._mark()
 
@@ -111,7 +124,7 @@ class ScoreColumn(FileColumn):
             if (missing := arrow.nulls(array)) is not None:
                 numbers = np.where(missing, numbers.dtype.type("nan"), numbers)
         self._check_scale(array, numbers)
-        if not self._any_rounded and (not self._typed or arrow.is_text(array.type)):
+        if not self._any_rounded and (not self.setting.table.stored.typed or arrow.is_text(array.type)):
             self._note_rounding(np.abs(numbers))
         return numbers, np.isnan(numbers) if np.isnan(numbers.min()) else None
 
@@ -119,7 +132,9 @@ class ScoreColumn(FileColumn):
         """Neighbouring 64-bit integers, such as times in nanoseconds, become ties."""
         if not sizes.max() < 2.0**53 and ((sizes >= 2.0**53) & (sizes <= 2.0**64)).any():
             self._any_rounded = True
-            self._note(f"column {self.name!r}: numbers of 16 digits or more are read as the nearest float")
+            self.setting.note(
+                f"column {self.name!r}: numbers of 16 digits or more are read as the nearest float"
+            )
 
     def _check_scale(self, array: pa.Array, numbers: NDArray[Any]) -> None:
         """Beside "90%", a bare 0.6 is 60%, but a bare 60 may be too."""
@@ -161,7 +176,7 @@ class ScoreColumn(FileColumn):
                 numbers[plain] = arrow.values(floats)
                 rest = np.flatnonzero(~plain)
         if len(rest):
-            texts, codes = arrow.distinct(array.take(rest))
+            texts, codes = arrow.distinct(array.take(arrow.from_numpy(rest)))
             found = [spelling.readings(text) for text in texts]
             if not self._stated and (proven := {mark for each in found if len(each) == 1 for mark in each}):
                 self._marks, self._proven = self._marks | proven, True
@@ -203,25 +218,30 @@ class WeightColumn(ScoreColumn):
         )
 
 
-class IdColumn(FileColumn):
-    """Exact text without the spaces around it, in an object array."""
-
-    def start(self, setting: Setting) -> None:
-        self._note = setting.note
+class KeyColumn(FileColumn):
+    """Exact text without the spaces around it, in an Arrow array."""
 
     def read(self, array: pa.Array) -> Checked:
+        import pyarrow.compute as pc
+
         if pa.types.is_floating(array.type):
             # Integers with gaps are stored as floats, and Arrow would write the large ones with an exponent.
             cells = [None if value != value else value for value in array.to_pylist()]
-            texts = ["" if value is None else repr(value).removesuffix(".0") for value in cells]
-        else:
-            texts = [text.strip() for text in arrow.texts(array)]
-        if re.fullmatch(r"\d+\.0|\d[.,]\d+[eE]\+\d\d", texts[0]):
-            self._note(
+            array = pa.array(["" if value is None else repr(value).removesuffix(".0") for value in cells])
+        ids = pc.utf8_trim_whitespace(arrow.as_text(array).cast(pa.string()))
+        if re.fullmatch(r"\d+\.0|\d[.,]\d+[eE]\+\d\d", ids[0].as_py() or ""):
+            self.setting.note(
                 f"column {self.name!r}: the ids seem saved as floats. As text, '7.0' does not match '7'"
             )
-        ids = np.array(texts, object)
-        return ids, any_or_none(ids == "")
+        return ids, any_or_none((arrow.values(pc.binary_length(ids)) == 0) | arrow.values(ids.is_null()))
+
+
+class IdColumn(KeyColumn):
+    """The same in an object array."""
+
+    def read(self, array: pa.Array) -> Checked:
+        ids, bad = super().read(array)
+        return np.array(arrow.texts(ids), object), bad
 
 
 class GroupColumn(FileColumn):
@@ -233,9 +253,6 @@ class GroupColumn(FileColumn):
         self._codes: dict[str, int] = {}
         self._alike: dict[str, str] = {}
 
-    def start(self, setting: Setting) -> None:
-        self._note = setting.note
-
     def read(self, array: pa.Array) -> Checked:
         texts, cells = arrow.distinct(array)
         codes = np.empty(len(texts), np.int32)
@@ -245,8 +262,7 @@ class GroupColumn(FileColumn):
             codes[index] = self._codes[text] if text in self._codes else self._codes[self._key(text)]
         return codes[cells], None
 
-    @staticmethod
-    def _key(text: str) -> str:
+    def _key(self, text: str) -> str:
         return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", text.strip()))
 
     def _add(self, text: str) -> str | None:
@@ -259,13 +275,10 @@ class GroupColumn(FileColumn):
             self.names.append(unicodedata.normalize("NFC", text.strip()))
             twin = self._alike.setdefault(spelling.fold(key).rstrip("."), key)
             if twin != key and len(self._codes) - len(self._alike) <= 3:
-                self._note(
+                self.setting.note(
                     f"column {self.name!r}: {spelling.listed([twin, key])} look alike, and are two groups"
                 )
         return None
 
     def texts(self, codes: NDArray[Any]) -> NDArray[Any]:
         return np.array(self.names, object)[codes]
-
-
-Column, Groups, Ids, Scores, Weights = FileColumn, GroupColumn, IdColumn, ScoreColumn, WeightColumn

@@ -1,20 +1,20 @@
 """CSV, TSV and their kin.
 
-The file is cut into pieces of whole records. Arrow parses the regular ones, several at a time. A piece with
-anything unusual (blank or ragged rows, stray quotes) goes through ``Dialect``, which also finds the
-line of a bad cell.
+The file is cut into pieces of whole records, and Arrow parses several at a time. Where it cannot, ``Dialect``
+reads the odd lines (blank or ragged rows, stray quotes), and Arrow gets the piece with those mended.
 """
 
 from __future__ import annotations
 
 import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
+from pyarrow import csv
 
 from .._errors import InputValueError
 from . import spelling
@@ -25,52 +25,48 @@ from .table import SAMPLE_ROWS, Block, FileTable, Note, in_order
 from .text import MAX_LINE_BYTES, Piece, Text, count_lines
 
 _TOTALS = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt|average:?|mean:?")
+_ROW_COUNT = re.compile(
+    r"[(\[]?[\d,]+ (?:rows?|records?|row\(s\))(?: (?:affected|selected|returned|in set|x \d).*)?[)\].]?", re.I
+)
 _STRAY = "If quotes are ordinary characters in this file, pass --no-quotes"
-_WORKERS = min(pa.cpu_count(), 4)
 
 
 class DelimitedTable(FileTable):
-    def __init__(self, source: str, text: Text, pieces: Iterator[Piece], layout: Layout, note: Note) -> None:
-        self.source, self.names = source, layout.names
-        self.doubtful_points = layout.dialect.separator == ";"
+    def __init__(self, text: Text, pieces: Iterator[Piece], layout: Layout, note: Note) -> None:
+        self.source, self.names = text.source, layout.names
         self._text, self._dialect, self._note = text, layout.dialect, note
+        self._separator = layout.dialect.separator
+        self.doubtful_points = self._separator == ";"
         self._header = [cell.strip() for cell in layout.header or ()]
+        self._keys, self._header_words = [*map(spelling.name_key, self._header)], layout.words
         #: Empty names at the end come from a separator after the last cell, which rows need not have.
         self._least = max((i + 1 for i, name in enumerate(self.names) if name), default=0)
         first = next(pieces)
         body = first.data.split(b"\n", layout.skip)[layout.skip :]
         first = Piece(b"".join(body), first.line + layout.skip, first.last)
         self._pieces = chain([first], pieces)
-        rows = list(islice(self._rows(first), SAMPLE_ROWS))
-        self._has_rows = bool(rows) or not first.last
-        self._sample = [row.cells for row in rows if not self._fault(row)]
+        self._top = b"" if first.last else first.data
+        rows = list(islice(self._rows(first._replace(data=self._split_footer(first)[0])), SAMPLE_ROWS))
+        self.has_rows = bool(rows) or not first.last
+        self._sample = [row.cells for row in rows if not self._fault(row.cells)]
         if rows and not self._sample:
-            raise InputValueError(
-                f"{source}, line {first.line + rows[0].start}: {self._fault(rows[0])}"
-                + f". {_STRAY}" * (rows[0].stop - rows[0].start > 1)
-            )
+            fault = self._fault(rows[0].cells) + f". {_STRAY}" * (rows[0].stop - rows[0].start > 1)
+            raise self._error(first.line + rows[0].start, fault)
         #: The cells in a regular row.
-        self._width = len(self._sample[0]) if self._sample else len(self.names)
-        if self._sample and self._is_totals(self._sample[-1]):
-            del self._sample[-1]
-        if layout.titles:
-            note(f"{source}: the header is on line {layout.skip}; the text above it is left out")
-        if layout.header and len(layout.header) < len(self.names):
-            note(f"{source}: the header is one cell short, so the first column is taken as row names")
-        if layout.header is None:
-            note(f"{source} has no header: its columns are called 1 to {len(self.names)}")
-        elif all(name.isdecimal() for name in self.names):
-            note(f"{source}: line {layout.skip} is taken as the header (--header-line 0 makes it a row)")
+        self._width = max(len(self._sample[0]) if self._sample else len(self.names), 1)
 
-    def has_rows(self) -> bool:
-        return self._has_rows
+    def _error(self, line: int, fault: str) -> InputValueError:
+        return InputValueError(f"{self.source}, line {line}: {fault}")
 
     def sample(self, column: int) -> list[str]:
         return [row[column] if column < len(row) else "" for row in self._sample]
 
     def blocks(self, columns: Sequence[int], numeric: Mapping[int, str]) -> Generator[Block]:
-        tasks = (partial(self._parse, *piece, columns, numeric) for piece in self._whole_records())
-        yield from in_order(tasks, _WORKERS)
+        self._width = max(self._width, max(columns) + 1)
+        # A header of numbers would pass for a row, if it came again.
+        numbered = self._header and any(spelling.readings(self.names[i]) for i in numeric)
+        floats = {} if numbered or len(set(numeric.values())) > 1 else numeric
+        yield from in_order(partial(self._parse, *piece, columns, floats) for piece in self._whole_records())
         if self._text.unfinished and len(self.names) - 1 in numeric:
             self._note(f"{self.source} has no final line end: if it was cut short, so was its last number")
 
@@ -78,141 +74,152 @@ class DelimitedTable(FileTable):
 
     def _whole_records(self) -> Iterator[tuple[Piece, bool]]:
         """Each piece, and whether its quotes are all where Arrow expects them."""
-        held = Piece(b"", 0, False)
+        held, line = b"", 0
         for piece in self._pieces:
-            if held.data:
-                piece = Piece(held.data + piece.data, held.line, piece.last)
-            cut, regular = self._end_of_records(piece)
-            if cut == len(piece.data):
-                held = Piece(b"", 0, False)
-                yield piece, regular
-                continue
-            whole = Piece(piece.data[:cut], piece.line, False)
-            held = Piece(piece.data[cut:], piece.line + count_lines(whole.data), False)
-            yield whole, regular
-            if piece.last or len(held.data) > MAX_LINE_BYTES:
-                raise InputValueError(
-                    f"{self.source}, line {held.line}: a quote opens here and is not closed"
-                    + (
-                        ", so the file may be cut short"
-                        if piece.last
-                        else f" within {MAX_LINE_BYTES >> 20} MiB"
-                    )
-                    + f". {_STRAY}"
+            piece = Piece(held + piece.data, line, piece.last) if held else piece
+            cut, regular = self._end_of_records(piece.data)
+            whole, held = piece.data[:cut], piece.data[cut:]
+            yield Piece(whole, piece.line, piece.last and not held), regular
+            line = piece.line + count_lines(whole) if held else 0
+            if held and (piece.last or len(held) > MAX_LINE_BYTES):
+                why = (
+                    ", so the file may be cut short" if piece.last else f" within {MAX_LINE_BYTES >> 20} MiB"
                 )
+                raise self._error(line, f"a quote opens here and is not closed{why}. {_STRAY}")
 
-    def _end_of_records(self, piece: Piece) -> tuple[int, bool]:
-        data, separator = piece.data, self._dialect.separator
+    def _end_of_records(self, data: bytes) -> tuple[int, bool]:
         if not self._dialect.quotes or b'"' not in data:
             return len(data), True
         codes = np.frombuffer(data, np.uint8)
-        quotes = np.flatnonzero(codes == 34)
+        quotes, ends = np.flatnonzero(codes == 34), np.flatnonzero(codes == 10)
         borders = np.zeros(256, bool)
-        borders[[10, 34, ord(separator)]] = True
+        borders[[10, 34, ord(self._separator)]] = True
         # Index -1 is the last line feed, which serves for the start of the piece.
         if borders[codes[quotes[::2] - 1]].all() and borders[codes[quotes[1::2] + 1]].all():
-            ends = np.flatnonzero(codes == 10)
             quoted = np.searchsorted(quotes, ends) % 2 == 1
             cut = int(ends[~quoted].max(initial=-1)) + 1
             if not quoted.any():
                 return cut, True
             # Lines that would be whole rows without their quotes need a closer look.
-            cells = np.diff(np.searchsorted(np.flatnonzero(codes == ord(separator)), ends), prepend=0) + 1
-            whole = cells == self._width
-            return cut, not (quoted[:-1] & whole[:-1] & whole[1:]).any()
-        lines = piece.lines()
-        *_, last = self._dialect.records(data.decode())
-        unfinished = lines[last.start :] if last.stop > len(lines) else []
-        return len(data) - sum(len(line.encode()) + 1 for line in unfinished), False
+            marks = np.searchsorted(np.flatnonzero(codes == ord(self._separator)), ends)
+            whole = np.diff(marks, prepend=0) + 1 == self._width
+            if b'\\"' not in data:
+                return cut, not (quoted[:-1] & whole[:-1] & whole[1:]).any()
+        for record in self._odd_records(data):
+            if record.stop > len(ends):
+                return int(ends[record.start - 1]) + 1 if record.start else 0, False
+        return len(data), False
 
-    # The fast way
+    # Parsing
 
-    def _parse(
-        self, piece: Piece, regular: bool, columns: Sequence[int], numeric: Mapping[int, str]
-    ) -> Block:
-        if piece.last:
-            piece = self._without_totals(piece)
-        if self._dialect.separator == " ":
-            regular &= not (b"  " in piece.data or b"\n " in piece.data or piece.data.startswith(b" "))
-        if regular and piece.data and max(columns, default=0) < self._width:
-            marks = set(numeric.values())
-            # A header of numbers would pass for a row, if it came again.
-            typed = len(marks) == 1 and not any(
-                spelling.readings(self.names[i]) for i in numeric if self._header
-            )
-            for data in self._with_and_without_blanks(piece.data):
-                for floats in (numeric, {}) if typed else ({},):
-                    arrays = self._parse_regular(data, columns, floats)
-                    if arrays and (floats or not all(map(self._may_hold_filler, arrays, columns))):
-                        return Block(arrays, partial(self._place, piece))
-        return self._parse_any(piece, columns)
+    def _parse(self, piece: Piece, regular: bool, columns: Sequence[int], floats: Mapping[int, str]) -> Block:
+        data, footer = self._split_footer(piece)
+        if footer:
+            self._note(f"{self.source}: line {piece.line + count_lines(data)} is left out, as {footer}")
+        if self._separator == " " and b'"' in data:
+            regular &= not (b"  " in data or b"\n " in data or data.startswith(b" "))
+        elif self._separator == " ":
+            while b"  " in data:
+                data = data.replace(b"  ", b" ")
+            data = data.replace(b"\n ", b"\n").removeprefix(b" ")
+        piece = piece._replace(data=data)
+        if regular:
+            with suppress(pa.ArrowInvalid):
+                arrays = self._arrays(data, columns, floats)
+                if not any(a.null_count for a in arrays) and not all(map(self._may_hold_filler, arrays)):
+                    return Block(arrays, partial(self._place, piece), {})
+        data, broken = self._mended(piece)
+        return Block(self._arrays(data, columns, floats), partial(self._place, piece), broken)
 
-    def _with_and_without_blanks(self, data: bytes) -> Iterator[bytes]:
-        yield data
-        # With quotes about, a blank line may be part of a cell.
-        if b'"' not in data:
-            blank = rb"\n[ \t%b]+(?=\n)" % re.escape(self._dialect.separator.encode())
-            if len(fewer := re.sub(blank, b"", data)) < len(data):
-                yield fewer
-
-    def _parse_regular(
-        self, data: bytes, columns: Sequence[int], floats: Mapping[int, str]
-    ) -> list[pa.Array] | None:
+    def _arrays(self, data: bytes, columns: Sequence[int], floats: Mapping[int, str]) -> list[pa.Array]:
         # Cells past the header's end must be empty, which is all that the null type takes.
         types = {str(i): pa.float64() if i in floats else pa.string() for i in columns}
         types |= {str(i): pa.null() for i in range(len(self.names), self._width)}
+        names, mark = list(map(str, range(self._width))), next(iter(floats.values()), ".")
+        convert = {"column_types": types, "include_columns": list(types), "decimal_point": mark}
+        quote = self._dialect.quotes and '"'
         try:
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(data),
-                pyarrow.csv.ReadOptions(
-                    column_names=list(map(str, range(self._width))),
-                    use_threads=False,
-                    block_size=len(data) + 1,
-                ),
-                pyarrow.csv.ParseOptions(
-                    delimiter=self._dialect.separator,
-                    quote_char=self._dialect.quotes and '"',
-                    newlines_in_values=True,
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types=types,
-                    include_columns=list(types),
-                    null_values=[""] if self._width > len(self.names) else [],
-                    decimal_point=next(iter(floats.values()), "."),
-                    check_utf8=False,
-                ),
+            table = csv.read_csv(
+                pa.BufferReader(data + b"\n" * (not data)),
+                csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                csv.ParseOptions(delimiter=self._separator, quote_char=quote, newlines_in_values=True),
+                csv.ConvertOptions(**convert, null_values=[""], check_utf8=False),
             )
         except pa.ArrowInvalid:
-            return None
-        arrays = [nested(table, [str(i)]) for i in columns]
-        return None if any(array.null_count for array in arrays) else arrays
+            if not floats:
+                raise
+            return self._arrays(data, columns, {})
+        return [nested(table, [str(i)]) for i in columns]
 
-    def _may_hold_filler(self, array: pa.Array, column: int) -> bool:
-        """Whether a blank row or the header may be among the rows, to judge by one column."""
-        filler = {"", *self._header[max(column - 1, 0) : column + 1]}
-        return any(text.strip() in filler or "---" in text for text in distinct(array)[0])
+    def _may_hold_filler(self, array: pa.Array) -> bool:
+        """Whether a blank row or a header may be among the rows, to judge by one column."""
+        texts = distinct(array)[0] if array.type == pa.string() else ()
+        return any(
+            not text.strip() or text.strip().lower() in self._header_words or "---" in text for text in texts
+        )
 
-    # The general way
+    def _odd_records(self, data: bytes) -> Iterator[Record]:
+        """All but those of one line that has the right cells and a digit, and starts unlike the header."""
+        mark = re.escape(self._separator)
+        cell = rf'(?:[^{mark}"\n]*|"[^"\n]*(?:""[^"\n]*)*")' if self._dialect.quotes else rf"[^{mark}\n]*"
+        cell = "(?! )" * (mark == "\\ ") + cell
+        used = min(self._width, len(self.names))
+        header = (
+            rf'(?! *"?(?i:{"|".join(map(re.escape, self._header[:50]))})"? *[{mark}\n])'
+            if self._header
+            else ""
+        )
+        row = rf"(?=.*\d){header}{cell}(?:{mark}{cell}){{{used - 1}}}{mark * (self._width - used)}\n"
+        return self._dialect.records(data.decode(), re.compile(rf"\n(?!{row}|\Z)"))
+
+    def _mended(self, piece: Piece) -> tuple[bytes, dict[int, str]]:
+        """The rows as Arrow takes them, and the faults of those that had to be emptied."""
+        lines, broken, dropped = piece.lines(), {}, 0
+        for record in self._odd_records(piece.data):
+            cells, start, stop, _ = record
+            if stop - start > 1 and (not record.tidy or self._swallows_rows(lines[start:stop])):
+                fault = f"a quote opens here that joins {stop - start:,} lines into one row"
+                raise self._error(piece.line + start, f"{fault}, and it seems to be a stray. {_STRAY}")
+            lines[start:stop] = [""] * (stop - start)
+            if self._is_row(cells):
+                if self._is_header(cells):
+                    fault = f"another header, {spelling.listed(cells, 6)}, starts a table with other columns"
+                    raise self._error(piece.line + start, f"{fault}: name each file by itself")
+                if fault := self._fault(cells):
+                    broken[start - dropped], cells = fault, []
+                cells = [*cells[: len(self.names)], *[""] * self._width][: self._width]
+                quoted = ('"' + cell.replace('"', '""') + '"' for cell in cells)
+                lines[start] = self._separator.join(quoted if self._dialect.quotes else cells) or "\xa0"
+            dropped += stop - start - bool(lines[start])
+        return "\n".join(lines).encode(), broken
+
+    def _is_row(self, cells: list[str]) -> bool:
+        """Neither blank nor the header again, as in files joined end to end."""
+        same = (
+            self._keys[:1] == [spelling.name_key(cells[0])] and [*map(spelling.name_key, cells)] == self._keys
+        )
+        return not (same or is_blank(cells))
+
+    def _is_header(self, cells: list[str]) -> bool:
+        keys = {spelling.name_key(cell) for cell in cells} - {""}
+        known = [key for key in keys if key in self._header_words]
+        return (
+            len(known) >= max(len(keys) / 2, 2)
+            and not all(map(spelling.readings, known))
+            and not any(map(spelling.readings, keys - {*known}))
+        )
 
     def _rows(self, piece: Piece) -> Iterator[Record]:
-        """The records without blank ones and repeats of the header, as in files joined end to end."""
-        header = self._header
-        for record in self._dialect.records(piece.data.decode()):
-            cells = record.cells
-            if is_blank(cells) or (
-                header and cells[0].strip() == header[0] and [*map(str.strip, cells)] == header
-            ):
-                continue
-            yield record
+        return (record for record in self._dialect.records(piece.data.decode()) if self._is_row(record.cells))
 
     def _place(self, piece: Piece, row: int) -> str:
         return f"line {piece.line + next(islice(self._rows(piece), row, None)).start}"
 
-    def _fault(self, record: Record) -> str | None:
-        count, width = len(record.cells), len(self.names)
-        if count >= self._least and is_blank(record.cells[width:]):
-            return None
-        shown = spelling.quoted(self._dialect.separator.join(record.cells))
+    def _fault(self, cells: list[str]) -> str:
+        count, width = len(cells), len(self.names)
+        if count >= self._least and is_blank(cells[width:]):
+            return ""
+        shown = spelling.quoted(self._separator.join(cells))
         cause = (
             "a cell holds an unquoted separator" if count > width else "the row is cut short, or is no row"
         )
@@ -220,47 +227,34 @@ class DelimitedTable(FileTable):
 
     def _swallows_rows(self, lines: Sequence[str]) -> bool:
         """Whether a record of several lines seems to be rows that stray quotes have joined."""
-        separator = self._dialect.separator
-        mark = re.escape(separator)
-        cell = rf' *(?:"[^"]*(?:""[^"]*)*"|(?![ "])[^{mark}\n]*)'
-        if not re.fullmatch(f"{cell}(?:{mark}{cell})*", "\n".join(line.rstrip(" ") for line in lines)):
-            return True
-        rows = [line.split(separator) for line in lines if line]
+        rows = [line.split(self._separator) for line in lines if line]
         if any(len(row) != self._width for row in rows):
             return False
-        numeric = ([bool(spelling.readings(cell)) for cell in row] for row in rows)
-        return any(map(all, zip(*numeric, strict=True)))
+        return any(all(map(spelling.readings, column)) for column in zip(*rows, strict=True))
 
-    def _parse_any(self, piece: Piece, columns: Sequence[int]) -> Block:
-        lines = piece.lines()
-        rows: list[list[str]] = []
-        broken = {}
-        for record in self._rows(piece):
-            if record.stop - record.start > 1 and self._swallows_rows(lines[record.start : record.stop]):
-                raise InputValueError(
-                    f"{self.source}, line {piece.line + record.start}: a quote opens here that joins "
-                    f"{record.stop - record.start:,} lines into one row, and it seems to be a stray. {_STRAY}"
-                )
-            if len(record.cells) != len(self.names) and (fault := self._fault(record)):
-                broken[len(rows)] = fault
-                rows.append([])
+    def _split_footer(self, piece: Piece) -> tuple[bytes, str]:
+        """The piece without the lines that end the file and are no rows, and what those are."""
+        data, footer = piece.data, ""
+        for _ in range(5 * piece.last):
+            end = len(data.rstrip(b"\n " + self._separator.encode()))
+            above = data[: data.rfind(b"\n", 0, end) + 1]
+            line = data[len(above) : end].decode()
+            cells = next(self._dialect.records(line + "\n")).cells
+            first = next((cell for cell in cells if cell.strip()), "")
+            # A label or a group may be called "mean", but then other rows have it too.
+            totals, border = _TOTALS.fullmatch(spelling.fold(first)), f"[\n{re.escape(self._separator)}]"
+            again = totals and re.search(
+                f'{border} *"?{re.escape(first)}"?{border}', f"\n{(self._top + above).decode()}"
+            )
+            alone = (
+                len(cells) < self._least and " " in line.strip() and not any(map(spelling.readings, cells))
+            )
+            if line.count('"') % 2:
+                break
+            elif totals and not again:
+                data, footer = above, "a row of totals"
+            elif above and (_ROW_COUNT.fullmatch(line.strip(' "')) or (alone and not self._text.unfinished)):
+                data, footer = above, f"a footer: {spelling.quoted(line)}"
             else:
-                rows.append(record.cells)
-        arrays = [pa.array([row[i] if i < len(row) else None for row in rows], pa.string()) for i in columns]
-        return Block(arrays, partial(self._place, piece), broken)
-
-    def _is_totals(self, cells: Sequence[str]) -> bool:
-        column, first = next(((i, cell) for i, cell in enumerate(cells) if cell.strip()), (0, ""))
-        return bool(_TOTALS.fullmatch(spelling.fold(first))) and first not in self.sample(column)[:-1]
-
-    def _without_totals(self, piece: Piece) -> Piece:
-        end = len(piece.data.rstrip(b"\n" + self._dialect.separator.encode()))
-        start = piece.data.rfind(b"\n", 0, end) + 1
-        last = piece.data[start:end].decode()
-        if last.count('"') % 2 or not self._is_totals(next(self._dialect.records(last + "\n")).cells):
-            return piece
-        kept = piece._replace(data=piece.data[:start])
-        self._note(
-            f"{self.source}: line {piece.line + count_lines(kept.data)} is left out, as a row of totals"
-        )
-        return kept
+                break
+        return data, footer

@@ -13,6 +13,8 @@ class Record(NamedTuple):
     cells: list[str]
     start: int
     stop: int
+    #: Whether every closing quote ends its cell.
+    tidy: bool = True
 
 
 class Dialect:
@@ -22,21 +24,39 @@ class Dialect:
         self.separator, self.quotes = separator, quotes
         mark = re.escape(separator)
         self._split = re.compile(f"{mark} *").split
-        self._cell = re.compile(rf' *(?:"([^"]*(?:""[^"]*)*)"?)?([^{mark}\n]*)(.?)', re.S)
+        self._doubled = re.compile(rf' *(?:"([^"]*(?:""[^"]*)*)"?)?([^{mark}\n]*)(.?)', re.S)
+        self._escaped = re.compile(rf' *(?:"([^"\\]*(?:\\.[^"\\]*)*)"?)?([^{mark}\n]*)(.?)', re.S)
 
-    def records(self, text: str) -> Iterator[Record]:
-        """Every record, blank ones too. The text ends with a line feed."""
-        at = line = 0
+    def _quoted(self, text: str, at: int, line: int, escaped: bool = False) -> tuple[Record, int]:
+        """A quote in a cell is doubled, or where that makes no sense follows a backslash, as Spark's do."""
+        cells, tidy = [], True
+        for cell in (self._escaped if escaped else self._doubled).finditer(text, at):
+            inside, rest, border = cell.groups("")
+            cells.append(
+                (re.sub(r'\\([\\"])', r"\1", inside) if escaped else inside.replace('""', '"')) + rest
+            )
+            tidy &= '\\"' not in rest if cell[1] is None else not rest.strip(" ")
+            if border != self.separator:
+                break
+        end = cell.end()
+        if not (escaped or (tidy and border)) and '\\"' in text[at:end]:
+            other = self._quoted(text, at, line, escaped=True)
+            if other[0].tidy:
+                return other
+        return Record(cells, line, line + text.count("\n", at, end) + (not border), tidy), end
+
+    def records(self, text: str, odd: re.Pattern[str] | None = None) -> Iterator[Record]:
+        """Every record, or those in front of which ``odd`` matches. The text ends with a line feed."""
+        text, at, line = "\n" + text, 1, 0
         while at < len(text):
+            if odd:
+                if not (found := odd.search(text, at - 1)):
+                    return
+                line, at = line + text.count("\n", at, found.end()), found.end()
             end = text.index("\n", at) + 1
             if self.quotes and '"' in text[at:end]:
-                cells = []
-                for cell in self._cell.finditer(text, at):
-                    cells.append((cell[1] or "").replace('""', '"') + cell[2])
-                    if cell[3] != self.separator:
-                        break
-                end, lines = cell.end(), text.count("\n", at, cell.end()) + (not cell[3])
+                record, end = self._quoted(text, at, line)
             else:
-                cells, lines = self._split(text[at : end - 1].lstrip(" ")), 1
-            yield Record(cells, line, line + lines)
-            at, line = end, line + lines
+                record = Record(self._split(text[at : end - 1].lstrip(" ")), line, line + 1)
+            yield record
+            at, line = end, record.stop

@@ -1,13 +1,15 @@
-"""JSON Lines: an object a line. Nested objects give columns with dotted names.
+"""JSON Lines, or one array of objects. Nested objects give columns with dotted names.
 
-Arrow parses a piece while its values keep the types of the sample. Any other piece goes through the json
-module, and its numbers stay text, so that nothing is rounded on the way.
+Arrow parses a piece while its values keep the types of the sample, or else once they are all quoted. Any
+other piece goes through the json module, and its numbers stay text, so that nothing is rounded on the way.
 """
 
 from __future__ import annotations
 
 import json
-from collections.abc import Generator, Iterator, Mapping, Sequence
+import re
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain, islice
 from typing import Any
@@ -19,9 +21,11 @@ from .._errors import InputValueError
 from . import spelling
 from .arrow import nested
 from .table import SAMPLE_ROWS, Block, FileTable, check_width, in_order
-from .text import Piece, count_lines
+from .text import MAX_LINE_BYTES, Piece, count_lines
 
 _COMMENTS = ("//", "#", "```")
+_COLUMNS = r'\{\s*"[^"]*"\s*:\s*(\[[^\]]*\]\s*,\s*"[^"]*"\s*:\s*\[|\[\s*\{|\{\s*"(\d+|fields)")'
+_SCALAR = r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|NaN|-?Infinity"
 _name_key = lru_cache(maxsize=4096)(spelling.name_key)
 
 
@@ -37,14 +41,40 @@ _decode = json.JSONDecoder(
 def is_json(lines: Sequence[str], source: str) -> bool:
     content = (line.strip() for line in lines if line.strip() and not line.lstrip().startswith(_COMMENTS))
     first = next(content, "")
-    if first in ("[", "{") or (first.startswith("[") and first[1:].lstrip().startswith("{")):
+    if (
+        first in ("[", "{", "[]")
+        or re.match(r"\[\s*[\[{]", first)
+        or (len(lines) == 1 and re.match(_COLUMNS, first))
+    ):
         raise InputValueError(
-            f"{source} is one JSON document, and JSON Lines has an object a line: "
-            "convert it with jq -c '.[]', or write it with to_json(orient='records', lines=True)"
+            f"{source} is a JSON document but no array of rows: write an object for each row, "
+            "as to_json(orient='records') does"
         )
     # Below a title, which is then refused as a bad row.
     later = any(line.startswith('{"') and line.endswith("}") for line in islice(content, 3))
     return later or (first.startswith("{") and first[1:].lstrip().startswith(('"', "'", "}")))
+
+
+def array_lines(reads: Iterator[bytes], source: str) -> Iterator[bytes]:
+    """The items of an array, each on a line and as it was written."""
+    scan, gap = json.JSONDecoder(strict=False).raw_decode, re.compile(r"(?:\xef\xbb\xbf|[\s,\[\]])*").match
+    held, items = "", 0
+    for data in reads:
+        # Latin-1 hands every byte on, wherever a character was cut.
+        held, at, lines = held + data.replace(b"\n", b" ").replace(b"\r", b" ").decode("latin-1"), 0, []
+        with suppress(ValueError, RecursionError):
+            while True:
+                start = gap(held, at).end()  # type: ignore[union-attr]
+                at = scan(held, start)[1]
+                lines.append(held[start:at] + "\n")
+        held, items = held[at:], items + len(lines)
+        if lines:
+            yield "".join(lines).encode("latin-1")
+        if len(held) > MAX_LINE_BYTES:
+            break
+    if held.strip(" \t,") != "]":
+        item = spelling.quoted(held.lstrip(" \t,["))
+        raise InputValueError(f"{source}, item {items + 1}: {item} is cut short, or is not valid JSON")
 
 
 def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -93,19 +123,40 @@ def _fields(types: Mapping[tuple[str, ...], pa.DataType]) -> list[tuple[str, pa.
     return fields
 
 
-def _place(piece: Piece, row: int) -> str:
-    return f"line {next(islice(_rows(piece), row, None))[0]}"
+def _arrays(data: bytes, types: Mapping[tuple[str, ...], pa.DataType]) -> list[pa.Array] | None:
+    # Anything but an object at the start is for the json module to name.
+    with suppress(pa.ArrowInvalid):
+        if data.startswith(b"{"):
+            schema = pa.schema(_fields(types))
+            table = pyarrow.json.read_json(
+                pa.BufferReader(data),
+                pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+                pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+            )
+            arrays = [nested(table, path) for path in types]
+            odd = any(array.null_count or pa.types.is_struct(array.type) for array in arrays)
+            return None if odd or len(table) != count_lines(data) else arrays
+    return None
+
+
+def _quoted(data: bytes, paths: Iterable[tuple[str, ...]]) -> bytes:
+    """With the numbers and the like under these keys as strings, and null as an empty one."""
+    import pyarrow.compute as pc
+
+    keys = "|".join(re.escape(json.dumps(path[-1])) for path in paths)
+    whole = pa.Array.from_buffers(pa.binary(len(data)), 1, [None, pa.py_buffer(data)]).cast(pa.binary())
+    return pc.replace_substring_regex(whole, rf"({keys}) *: *(?:null|({_SCALAR}))", r'\1:"\2"')[0].as_py()
 
 
 class JsonTable(FileTable):
-    def __init__(self, source: str, pieces: Iterator[Piece]) -> None:
+    def __init__(self, source: str, pieces: Iterator[Piece], unit: str) -> None:
         first = next(pieces)
         self.source, self._pieces = source, chain([first], pieces)
-        self._start = first.data
+        self._start, self._unit = first.data, unit
         rows = list(islice(_rows(first), SAMPLE_ROWS))
         self._sample = [row for _, row in rows if isinstance(row, dict)]
         if not self._sample:
-            raise InputValueError(f"{source}, line {rows[0][0]}: {rows[0][1]}")
+            raise InputValueError(f"{source}, {unit} {rows[0][0]}: {rows[0][1]}")
         # Spellings of a key that never share a record are one column.
         self.names = []
         known: set[str] = set()
@@ -141,37 +192,22 @@ class JsonTable(FileTable):
             (name,) if json.dumps(name).encode() in self._start else tuple(name.split("."))
             for name in (self.names[i] for i in columns)
         ]
-        schema = pa.schema(
-            _fields({path: self._type(i, i in numeric) for path, i in zip(paths, columns, strict=True)})
-        )
-        tasks = (partial(self._parse, piece, columns, schema, paths) for piece in self._pieces)
-        return in_order(tasks, min(pa.cpu_count(), 4))
+        types = {path: self._type(i, i in numeric) for path, i in zip(paths, columns, strict=True)}
+        return in_order(partial(self._parse, piece, columns, types) for piece in self._pieces)
 
     def _parse(
-        self, piece: Piece, columns: Sequence[int], schema: pa.Schema, paths: Sequence[Sequence[str]]
+        self, piece: Piece, columns: Sequence[int], types: dict[tuple[str, ...], pa.DataType]
     ) -> Block:
-        # Anything but an object at the start is for the json module to name.
-        if piece.data.startswith(b"{"):
-            try:
-                table = pyarrow.json.read_json(
-                    pa.BufferReader(piece.data),
-                    pyarrow.json.ReadOptions(use_threads=False, block_size=len(piece.data) + 1),
-                    pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
-                )
-            except pa.ArrowInvalid:
-                pass
-            else:
-                arrays = [nested(table, path) for path in paths]
-                if len(table) == count_lines(piece.data) and not any(
-                    array.null_count or pa.types.is_struct(array.type) for array in arrays
-                ):
-                    return Block(arrays, partial(_place, piece))
+        def place(row: int) -> str:
+            return f"{self._unit} {next(islice(_rows(piece), row, None))[0]}"
+
+        if arrays := _arrays(piece.data, types) or _arrays(
+            _quoted(piece.data, types), dict.fromkeys(types, pa.string())
+        ):
+            return Block(arrays, place, {})
         rows = [row for _, row in _rows(piece)]
-        arrays = [
-            pa.array(
-                [None if isinstance(row, str) else _text(self._cell(row, i)) for row in rows], pa.string()
-            )
-            for i in columns
-        ]
+        cells = (
+            [None if isinstance(row, str) else _text(self._cell(row, i)) for row in rows] for i in columns
+        )
         broken = {index: row for index, row in enumerate(rows) if isinstance(row, str)}
-        return Block(arrays, partial(_place, piece), broken)
+        return Block([pa.array(texts, pa.string()) for texts in cells], place, broken)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .._errors import InputValueError
 from . import spelling
 from .dialect import Dialect, Record
-from .table import ReadOptions, check_width
+from .table import Note, ReadOptions, check_width
 
 #: In order of preference: a tab is seldom part of a cell, and a space often is.
 SEPARATORS = "\t;|, "
@@ -25,9 +25,10 @@ class Layout(NamedTuple):
     names: list[str]
     #: The header's own cells, or None if the columns are known by number.
     header: list[str] | None
-    #: The lines before the first row, and how many of them are neither blank nor the header.
+    #: The lines before the first row.
     skip: int
-    titles: int
+    #: What another header is likely to hold, as ``name_key`` gives it.
+    words: frozenset[str] = frozenset()
 
 
 def is_blank(cells: Sequence[str]) -> bool:
@@ -148,6 +149,23 @@ class _Trial:
 
         return max(candidates, key=merit, default=None)
 
+    def is_transposed(self) -> bool:
+        """Whether the first cell of each row, and not the first row, names what the others hold."""
+        rows = [row.cells for row in self.rows if len(row.cells) == self.width]
+        firsts = [row[0] for row in rows]
+        if not 1 < len(rows) == len(set(firsts)) or any(map(_is_number, firsts)) or self._hits(rows[0][1:]):
+            return False
+        has_names = self.header and self._hits(self.header.cells) > 1
+        return (
+            self.width > 2
+            and not has_names
+            and (
+                self._hits(firsts) > 1
+                or self.width > 4 * len(rows) > 0
+                and self._hits(firsts[1:]) + (self.header is None) > 0
+            )
+        )
+
     def lacks_index_name(self, header: Record) -> bool:
         """R writes no header cell above the row names. An unquoted decimal comma also adds a cell."""
         rows = [row.cells for row in self.rows if row.start > header.start]
@@ -159,7 +177,9 @@ class _Trial:
         )
 
 
-def find_layout(lines: list[str], source: str, options: ReadOptions, hints: Collection[str]) -> Layout | None:
+def find_layout(
+    lines: list[str], source: str, options: ReadOptions, hints: Collection[str], note: Note
+) -> Layout | None:
     """None if there are only blank lines. ``hints`` are names that a header is likely to hold."""
     separators = options.separator or SEPARATORS
     if declared := re.fullmatch(r'"?sep=([^"\w])"?[,;\s]*', lines[0], re.ASCII | re.I):
@@ -176,20 +196,43 @@ def find_layout(lines: list[str], source: str, options: ReadOptions, hints: Coll
     trial = max((_Trial(text, dialect, hints) for dialect in dialects), key=_Trial.merit)
     if not trial.rows:
         return None
+    if options.header_line is None:
+        if any(line[:10].lower() == "@relation " for line in lines[: 2 * _RECORDS]):
+            raise InputValueError(f"{source} is in Weka's ARFF format: save it as CSV")
+        if trial.is_transposed():
+            raise InputValueError(
+                f"{source} seems transposed: save a row for each prediction, under a header"
+            )
     check_width(source, trial.width)
     header = trial.header
     if options.header_line is not None:
         header = trial.rows[0] if options.header_line else None
-    elif header is None and trial.width == 1 and not _is_number(trial.rows[0].cells[0]):
-        header = trial.rows[0]
+    elif header is None and trial.width == 1:
+        name = trial.rows[0].cells[0]  # With a digit it is more likely a number or an id.
+        header = (
+            trial.rows[0]
+            if spelling.name_key(name) in hints or not (_is_number(name) or re.search(r"\d", name))
+            else None
+        )
     if header is None:
-        return Layout(trial.dialect, [str(number + 1) for number in range(trial.width)], None, 0, 0)
+        note(f"{source} has no header: its columns are called 1 to {trial.width}")
+        return Layout(trial.dialect, [str(number + 1) for number in range(trial.width)], None, 0)
     names = [" ".join(cell.split()) for cell in header.cells]
     if names[0] == "#" and trial.separator == " " and len(names) > trial.width:
         del names[0]
     names[0] = names[0].removeprefix("# ")
     if trial.lacks_index_name(header):
         names.insert(0, "")
+        note(f"{source}: the header is one cell short, so the first column is taken as row names")
     check_width(source, len(names))
-    titles = sum(row.start < header.start for row in trial.rows)
-    return Layout(trial.dialect, names, header.cells, header.stop, titles)
+    if trial.rows[0].start < header.start:
+        note(f"{source}: the header is on line {header.stop}; the text above it is left out")
+    if all(name.isdecimal() for name in names):
+        note(f"{source}: line {header.stop} is taken as the header (--header-line 0 makes it a row)")
+    return Layout(
+        trial.dialect,
+        names,
+        header.cells,
+        header.stop,
+        frozenset([*hints, *map(spelling.name_key, header.cells)]),
+    )

@@ -8,9 +8,13 @@ import io
 import lzma
 import os
 import re
+import shutil
 import sys
+import tempfile
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -26,12 +30,12 @@ _DATA_NAME = re.compile(
 )
 _CODECS = {rb"\x1f\x8b": "gzip", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": "zstd", rb"BZh\d1AY": "bz2"}
 _OTHER_FORMATS = {
-    b"PK\x03\x04": "an Excel workbook or a zip archive: save it as CSV, or unpack it",
-    b"\xd0\xcf\x11\xe0": "an Excel workbook: save it as CSV",
-    b"ARROW1": "an Arrow (Feather) file: save it as Parquet",
-    b"\x93NUMPY": "a NumPy array: save it as CSV, or pass it to a PRAccumulator in Python",
-    envelope.MAGIC: "a saved streampr state: use streampr show",
+    rb".{257}ustar[\0 ]": "a tar archive: unpack it",
+    rb"\x80[\x02-\x05][\x95\]}(c]": "a pickle, which could run any code: save it as Parquet, CSV or .npy",
+    re.escape(envelope.MAGIC): "a saved streampr state: use streampr show",
 }
+#: The unpacked size of a zip's one file, which is streamed, and of a workbook or .npz, which is not.
+MAX_ZIPPED_BYTES, MAX_HELD_BYTES = 16 << 30, 1 << 30
 
 
 class InputFile(NamedTuple):
@@ -43,8 +47,12 @@ class InputFile(NamedTuple):
     def name(self) -> str:
         return "standard input" if self.path == "-" else self.path
 
+    @property
+    def is_regular(self) -> bool:
+        return self.path != "-" and os.path.isfile(self.path)
 
-def find_sources(paths: Sequence[str], note: Note) -> list[InputFile]:
+
+def find_files(paths: Sequence[str], note: Note) -> list[InputFile]:
     sources = []
     for given in paths:
         # Windows shells leave patterns to the program.
@@ -93,57 +101,110 @@ def _list_folder(root: str, note: Note) -> list[InputFile]:
     return sources
 
 
+@contextmanager
+def explained(source: str, form: str, *others: type[Exception]) -> Iterator[None]:
+    """A library's complaint about a file as the file's fault."""
+    try:
+        yield
+    except InputValueError:
+        raise
+    except (
+        pa.ArrowException,
+        OSError,
+        UnicodeError,
+        EOFError,
+        lzma.LZMAError,
+        zlib.error,
+        zipfile.BadZipFile,
+        *others,
+    ) as error:
+        if not form:
+            raise
+        raise InputValueError(
+            f"{source} is cut short or damaged: {form} says: {str(error).strip()}"
+        ) from None
+
+
 class Stream(io.RawIOBase):
     """Bytes whose start can be looked at before they are read. ``read`` is short only at the end."""
 
-    def __init__(self, file: Any, name: str, codec: str | None = None) -> None:
-        self._file, self._name, self.codec = file, name, codec
+    #: How much has been read, if a library reads the file by itself.
+    share: float | None = None
+
+    def __init__(
+        self, file: InputFile, stack: ExitStack, stored: Any, data: Any = None, codec: str = ""
+    ) -> None:
+        self.source, self._file, self._stack = file.name, file, stack
+        self._stored, self._data, self._codec = (
+            stored,
+            stored if data is None else stack.enter_context(data),
+            codec,
+        )
+        self._path = file.path if file.is_regular and not codec else None
         self._held = b""
         self._held = self.start = self.read(4096)
-        #: The stream of the file as it is stored, whose ``position`` measures progress.
-        self.stored = self
 
-    position = 0
+    def unpacked(self, data: Any, codec: str) -> Stream:
+        return Stream(self._file, self._stack, self._stored, data, codec)
+
+    def done(self, size: int) -> float:
+        """The stored bytes read so far, of a regular file of this size."""
+        return self._stored.tell() if self.share is None else self.share * size
 
     def readable(self) -> bool:
         return True
 
     def read(self, size: int = -1) -> bytes:
-        if self._held:
-            data, self._held = self._held[:size], self._held[size:]
-            return data + self.read(size - len(data)) if len(data) < size else data
-        try:
-            data = self._file.read(size)
-        except (OSError, EOFError, lzma.LZMAError) as error:
-            if not self.codec:
-                raise
-            raise InputValueError(
-                f"{self._name} is cut short or damaged: {self.codec} says: {error}"
-            ) from None
-        self.position += len(data)
-        return data
+        data, self._held = self._held[:size], self._held[size:]
+        with explained(self.source, self._codec):
+            return data + self._data.read(size - len(data)) if len(data) < size else data
+
+    def path(self) -> str:
+        """For formats whose index is at the end. A pipe or a packed file is copied to a temporary one."""
+        if self._path is None:
+            self._path = os.path.join(self._stack.enter_context(tempfile.TemporaryDirectory()), "input")
+            with open(self._path, "wb") as copy:
+                shutil.copyfileobj(self, copy)
+        return self._path
+
+    def on_disk(self) -> pa.NativeFile:
+        return self._stack.enter_context(pa.OSFile(os.fsencode(self.path())))
+
+
+def archive(stream: Stream) -> tuple[zipfile.ZipFile, list[str]]:
+    """The archive and its files, without those that macOS and editors add."""
+    with explained(stream.source, "zip", NotImplementedError):
+        found = zipfile.ZipFile(stream.on_disk())
+    names = [name for name in found.namelist() if not re.search(r"/$|(^|/)(\.[^./]|__MACOSX/)", name)]
+    limit = MAX_ZIPPED_BYTES if len(names) == 1 and not names[0].endswith(".npy") else MAX_HELD_BYTES
+    if sum(member.file_size for member in found.infolist()) > limit:
+        raise InputValueError(f"{stream.source} unpacks to more than its limit, {limit >> 30} GiB")
+    if any(member.flag_bits & 1 for member in found.infolist()):
+        raise InputValueError(f"{stream.source} has a password: unpack it")
+    return found, names
+
+
+def _unzipped(stream: Stream) -> Stream:
+    found, names = archive(stream)
+    if len(names) != 1 or names[0].endswith(".npy"):
+        return stream
+    with explained(stream.source, "zip", NotImplementedError):
+        return stream.unpacked(found.open(names[0]), "zip")
 
 
 @contextmanager
-def open_stream(source: InputFile) -> Iterator[Stream]:
-    with ExitStack() as stack:
-        if source.path != "-":
-            file: Any = stack.enter_context(open(source.path, "rb"))
-        elif sys.stdin is None:
-            raise InputValueError("standard input is closed")
-        else:
-            file = sys.stdin.buffer
-        stream = stored = Stream(file, source.name)
-        for magic, codec in _CODECS.items():
-            if re.match(magic, stored.start):
-                unpacked = pa.CompressedInputStream(pa.PythonFile(stored, "r"), codec)
-                stream = Stream(stack.enter_context(unpacked), source.name, codec)
-        if stored.start.startswith(b"\xfd7zXZ\0"):
-            stream = Stream(stack.enter_context(lzma.open(stored)), source.name, "xz")  # type: ignore[call-overload]
-        stream.stored = stored
+def open_stream(file: InputFile) -> Iterator[Stream]:
+    if (stdin := file.path == "-") and sys.stdin is None:
+        raise InputValueError("standard input is closed")
+    with nullcontext(sys.stdin.buffer) if stdin else open(file.path, "rb") as stored, ExitStack() as stack:
+        stream = Stream(file, stack, stored)
+        if stream.start.startswith((b"PK\3\4", b"PK\5\6")):
+            stream = _unzipped(stream)
+        if codec := next((codec for magic, codec in _CODECS.items() if re.match(magic, stream.start)), None):
+            stream = stream.unpacked(pa.CompressedInputStream(pa.PythonFile(stream, "r"), codec), codec)
+        elif stream.start.startswith(b"\xfd7zXZ\0"):
+            stream = stream.unpacked(lzma.LZMAFile(stream), "xz")  # type: ignore[arg-type]  # noqa: SIM115
         for magic, what in _OTHER_FORMATS.items():
-            if stream.start.startswith(magic):
-                raise InputValueError(f"{source.name} is {what}")
-        if stream.start[257:263] in (b"ustar\0", b"ustar "):
-            raise InputValueError(f"{source.name} is a tar archive: unpack it")
+            if re.match(magic, stream.start, re.S):
+                raise InputValueError(f"{file.name} is {what}")
         yield stream

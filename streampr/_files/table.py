@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 import pyarrow as pa
 
@@ -14,6 +14,7 @@ from .._errors import InputValueError
 
 MAX_COLUMNS = 20_000
 SAMPLE_ROWS = 1_000
+_WORKERS = min(pa.cpu_count(), 4)
 
 Note = Callable[[str], None]
 T = TypeVar("T")
@@ -29,18 +30,18 @@ class ReadOptions:
     encoding: str | None = None
     header_line: int | None = None
     no_quotes: bool = False
+    sheet: str | None = None
     date_format: str | None = None
 
 
-@dataclass
-class Block:
+class Block(NamedTuple):
     """Some rows of the columns asked for."""
 
     arrays: list[pa.Array]
     #: Where a row is in its file, such as "line 12". It may be slow.
     place: Callable[[int], str]
-    #: Rows that could not be split into cells, and why. Their cells are null.
-    broken: dict[int, str] = field(default_factory=dict)
+    #: Rows that could not be split into cells, and why. Their cells are empty.
+    broken: dict[int, str]
 
 
 class FileTable:
@@ -53,10 +54,8 @@ class FileTable:
     doubtful_points = False
     #: Whether numbers are stored as numbers, and not parsed from text.
     typed = False
-
-    def has_rows(self) -> bool:
-        """Bad rows count."""
-        return True
+    #: Bad rows count.
+    has_rows = True
 
     def sample(self, column: int) -> list[str]:
         """The column's first cells as text."""
@@ -75,7 +74,7 @@ def check_width(source: str, columns: int) -> None:
         raise InputValueError(f"{source} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}")
 
 
-def in_order(tasks: Iterable[Callable[[], T]], workers: int) -> Generator[T]:
+def in_order(tasks: Iterable[Callable[[], T]], workers: int = _WORKERS) -> Generator[T]:
     """The tasks' results in order, with a few computed ahead by other threads. Errors keep their turn.
 
     Close this generator, and each one that wraps it. Closing joins the threads, and if that is left to the

@@ -45,35 +45,37 @@ def _wide_encoding(start: bytes) -> str | None:
     return None
 
 
-class Text:
-    """Iterates once. Without ``encoding`` or a byte-order mark, what is not UTF-8 is Windows-1252."""
+def decoded(stream: Stream, encoding: str | None) -> Iterator[bytes]:
+    """The bytes in UTF-8, if they are in ``encoding`` or in UTF-16 or UTF-32, and else as they are."""
+    encoding = encoding or _wide_encoding(stream.start)
+    if not encoding and len(re.findall(rb"[\x01-\x08\x0e-\x19]", stream.start)) > max(
+        len(stream.start) / 50, 2
+    ):
+        raise InputValueError(f"{stream.source} is not text, nor Parquet, Feather, NumPy or a workbook")
+    reads = iter(lambda: stream.read(PIECE_BYTES), b"")
+    try:
+        yield from map(str.encode, codecs.iterdecode(reads, encoding)) if encoding else reads
+    except UnicodeError as error:
+        raise InputValueError(
+            f"{stream.source} is cut short, or is not {encoding} text ({error}): check --encoding"
+        ) from None
 
-    def __init__(self, stream: Stream, name: str, encoding: str | None, note: Note) -> None:
-        self._stream, self._name, self._note = stream, name, note
-        self._encoding = encoding or _wide_encoding(stream.start)
+
+class Text:
+    """Iterates once. What is not UTF-8 is Windows-1252."""
+
+    def __init__(self, source: str, reads: Iterator[bytes], note: Note) -> None:
+        self.source, self._note = source, note
+        self._reads = reads
         #: Whether the last line had no line end, known once the last piece is out.
         self.unfinished = False
-        controls = len(re.findall(rb"[\x01-\x08\x0e-\x19]", stream.start))
-        if not self._encoding and controls > max(len(stream.start) / 50, 2):
-            raise InputValueError(
-                f"{name} is not text: the formats read are CSV, TSV, JSON Lines and Parquet"
-            )
-
-    def _reads(self) -> Iterator[bytes]:
-        reads = iter(lambda: self._stream.read(PIECE_BYTES), b"")
-        try:
-            yield from map(str.encode, codecs.iterdecode(reads, self._encoding)) if self._encoding else reads
-        except UnicodeError as error:
-            raise InputValueError(
-                f"{self._name} is cut short, or is not {self._encoding} text ({error}): check --encoding"
-            ) from None
 
     def _clean(self, data: bytes) -> bytes:
         if not data.isascii():
             try:
                 data.decode()
             except UnicodeDecodeError:
-                self._note(f"{self._name} is not UTF-8: read as Windows-1252 (--encoding names another)")
+                self._note(f"{self.source} is not UTF-8: read as Windows-1252 (--encoding names another)")
                 data = data.decode(errors="surrogateescape").translate(_WINDOWS_1252).encode()
             # Files that were joined end to end have marks in the middle too.
             data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
@@ -82,7 +84,7 @@ class Text:
         return data.replace(b"\0", b" ") if b"\0" in data else data
 
     def __iter__(self) -> Iterator[Piece]:
-        reads = self._reads()
+        reads = self._reads
         line, rest = 1, b""
         data = next(reads, b"")
         while data:
@@ -101,6 +103,6 @@ class Text:
                 line += count_lines(whole)
             if len(rest) > MAX_LINE_BYTES:
                 raise InputValueError(
-                    f"{self._name}, line {line}: a line may have {MAX_LINE_BYTES >> 20} MiB at most"
+                    f"{self.source}, line {line}: a line may have {MAX_LINE_BYTES >> 20} MiB at most"
                 )
             data = following

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 from .._errors import InputValueError
 from . import arrow, spelling
-from .columns import Checked, FileColumn, Setting, Unclear, any_or_none
+from .columns import Checked, FileColumn, Unclear, any_or_none
 
 _ORDERS = ("day-first", "month-first")
 _NEVER = np.iinfo(np.int64).min
@@ -162,8 +162,8 @@ def looks_like_times(texts: Sequence[str], numbers_too: bool) -> bool:
 
 
 class TimeColumn(FileColumn):
-    def start(self, setting: Setting) -> None:
-        self._setting, self._form = setting, setting.options.date_format
+    def start(self) -> None:
+        self._form = self.setting.options.date_format
         if self._form and "%" not in self._form and self._form not in (*_ORDERS, "epoch", "spreadsheet"):
             raise InputValueError(
                 f"--date-format is {self._form!r}: it must be day-first, month-first, epoch, spreadsheet, "
@@ -209,11 +209,11 @@ class TimeColumn(FileColumn):
             except _NoOrder:
                 if re.match(r"\d\d-\d\d?-\d\d(?!\d)", texts[index].strip()):
                     raise
-                with closing(self._setting.look_ahead()) as arrays:
+                with closing(self.setting.look_ahead()) as arrays:
                     further = (text for array in arrays for text in arrow.distinct(array)[0])
                     self._form = _proven_order(chain(texts, further))
                 if self._form:
-                    self._setting.note(f"column {self.name!r}: the dates show that they are {self._form}")
+                    self.setting.note(f"column {self.name!r}: the dates show that they are {self._form}")
                 return _microseconds(texts[index], self._form)
         except _Doubt as doubt:
             raise Unclear(int(np.argmax(cells == index)), str(doubt)) from None
@@ -222,6 +222,3 @@ class TimeColumn(FileColumn):
         if spelling.is_missing(text):
             return super().problem(text)
         return f"it is not a date or time ({self._form or '--date-format takes a strptime pattern'})"
-
-
-Times = TimeColumn

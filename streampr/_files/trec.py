@@ -11,7 +11,7 @@ from . import spelling
 from .dialect import Dialect
 from .sources import InputFile, open_stream
 from .table import Note
-from .text import Text
+from .text import Text, decoded
 
 #: For each query, a number for each document.
 Entries = dict[str, dict[str, float]]
@@ -38,7 +38,7 @@ def _lines(
     source: InputFile, count: int, encoding: str | None, note: Note
 ) -> Iterator[tuple[int, list[str]]]:
     with open_stream(source) as stream:
-        for piece in Text(stream, source.name, encoding, note):
+        for piece in Text(source.name, decoded(stream, encoding), note):
             for number, line in enumerate(piece.lines(), piece.line):
                 if not line.startswith(("#", "```", "sep=")) and (cells := _cells(line, count)):
                     yield number, cells

@@ -1,4 +1,7 @@
+import itertools
 import json
+import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -81,3 +84,22 @@ def test_a_refused_merge_writes_nothing(run, frame):
         error = run("merge --output out ones", other).error
         assert other in error and message in error
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("exists", [False, True])
+@pytest.mark.parametrize("call", [2, 5])
+def test_an_interrupted_save_leaves_all_states_or_none(run, frame, monkeypatch, exists, call):
+    if exists:
+        Path("folds").mkdir()
+    calls, replace = itertools.count(1), os.replace
+
+    def interrupted(*paths):
+        if next(calls) == call:
+            signal.raise_signal(signal.SIGINT)
+        replace(*paths)
+
+    monkeypatch.setattr(os, "replace", interrupted)
+    status = run("eval a.csv --score new --by fold --save folds").status
+    assert status == (130 if exists or call == 2 else 0)
+    assert len(list(Path().rglob("*.spr"))) == (0 if call == 2 else 3)
+    assert not list(Path().rglob(".streampr*"))

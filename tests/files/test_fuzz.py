@@ -8,8 +8,9 @@ from unittest import mock
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from streampr._cli import choose
 from streampr._errors import InputValueError
-from streampr._files import choose, spelling, text
+from streampr._files import spelling, text
 from streampr._files.columns import GroupColumn, IdColumn, ScoreColumn, WeightColumn
 from streampr._files.dialect import Dialect
 from streampr._files.labels import LabelColumn
@@ -85,7 +86,7 @@ def test_damage_gives_a_result_or_a_message(tmp_path, name, edits, skip):
     try:
         with FileReader([str(path)], ReadOptions(skip_bad_rows=skip), lambda note: None) as reader:
             label = choose.label(reader, None)
-            score = ScoreColumn(choose.score(reader, label, None))
+            score = ScoreColumn(choose.score(reader, choose.Truth(reader, label), None))
             for chunk in reader.read([LabelColumn(label), score, GroupColumn(label), IdColumn(label)]):
                 assert not any(map(math.isnan, chunk[score]))
             assert reader.rows > 0

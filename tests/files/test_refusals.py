@@ -1,6 +1,7 @@
 """What is bad, ambiguous or past a limit gets a message that names the cause."""
 
 import gzip
+import pickle
 import re
 
 import pyarrow as pa
@@ -11,7 +12,7 @@ from streampr._files.labels import LabelColumn
 from streampr._files.table import MAX_COLUMNS
 from streampr._files.text import MAX_LINE_BYTES
 from tests.files.reading import CLEAN, LABELS, SCORES, read, spelled, write
-from tests.files.test_spellings import JSONL, comma, parquet
+from tests.files.test_spellings import FRAME, JSONL, comma, parquet
 
 BAD_ROWS = {
     "line 4, column 'score', value '6%0': it is not a number": CLEAN.replace("0.6", "6%0"),
@@ -57,11 +58,30 @@ UNREADABLE = [
     ("holds 'cat', 'dog': pass --pos-label", spelled(lambda y: ["dog", "cat"][y])),
     ("are --label and --score swapped?", spelled(header=("score", "label"))),
     ("a float cannot hold it exactly", parquet(score=[2**53 + 1] * 6)),
-    ("is one JSON document", '[{"label": 1, "score": 0.5}]'),
+    ("is a JSON document but no array of rows", FRAME.to_json()),
+    ("is a JSON document but no array of rows", FRAME.to_json(orient="split", indent=1)),
+    ("is a JSON document but no array of rows", FRAME.to_json(orient="split")),
+    ("is a JSON document but no array of rows", FRAME.to_json(orient="values")),
+    ('item 6: \'{"label":1,"score":0.\' is cut short', FRAME.to_json(orient="records")[:-4]),
+    ("item 7: '' is cut short", FRAME.to_json(orient="records")[:-1]),
+    ("seems transposed", FRAME.T.to_csv()),
+    ("seems transposed", FRAME.T.to_csv(header=False, sep="\t")),
+    (
+        "Weka's ARFF",
+        "% a comment\n@RELATION a\n@ATTRIBUTE label {0,1}\n@ATTRIBUTE score REAL\n@DATA\n1,0.9\n0,0.2\n",
+    ),
+    ("line 8: another header, 'id', 'score', 'label'", CLEAN + "id,score,label\n7,1,0\n8,0.5,1\n"),
+    ("line 8: another header", CLEAN + "y_prob,y_true,id\n1,0,7\n"),
+    ("line 8: another header", CLEAN + "id,fold,label,score\n7,1,0,0.5\n"),
+    ("line 4: another header", "label,p0,score\n1,0.1,0.9\n0,0.8,0.2\nscore,label,p0\n1,0,0\n"),
+    ("there are 20 classes", "label,score\n" + "".join(f"{i % 20},0.9\n" for i in range(100))),
+    ("there are 20 classes", "label,score\n" + "".join(f"{i // 5 + 1},0.9\n" for i in range(100))),
+    ("there are 20 classes", "label,score\n" + "".join(f"kind {i % 20},0.9\n" for i in range(100))),
+    ("is a pickle", pickle.dumps(FRAME)),
     ("value '60': the column mixes percentages with bare numbers", "label,score\n1,90%\n0,60\n"),
     ("value '2': labels other than", "label,score\n2,0.9\n1,0.6\n"),
     ("has no column 'label'", "1,0.9\n0,0.2\nlabel,score\n1,0.3\n0,0.5\n"),
-    ("is an Excel workbook", b"PK\x03\x04" + bytes(50)),
+    ("cut short or damaged: zip", b"PK\x03\x04" + bytes(50)),
     ("is not text", bytes(range(256))),
 ]
 

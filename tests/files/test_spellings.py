@@ -2,14 +2,17 @@
 
 import bz2
 import gzip
+import io
 import json
 import lzma
 import subprocess
 import sys
+import zipfile
 from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -26,6 +29,18 @@ JSONL = FRAME.to_json(orient="records", lines=True)
 
 def comma(score):
     return repr(score).replace(".", ",")
+
+
+def saved(save, *args, **options):
+    save(file := io.BytesIO(), *args, **options)
+    return file.getvalue()
+
+
+def zipped(files):
+    with zipfile.ZipFile(file := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED)
+    return file.getvalue()
 
 
 def parquet(**columns):
@@ -106,6 +121,37 @@ SAME = {
     "zstd": pa.compress(CLEAN.encode("utf-16"), "zstd", asbytes=True),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
+    "zip": zipped({"a/p.csv": CLEAN, "a/": "", "__MACOSX/a/._p.csv": "x", ".DS_Store": "x"}),
+    "zip of Parquet": zipped({"p.parquet": parquet()}),
+    "zip of a workbook": zipped({"p.xlsx": saved(FRAME.to_excel)}),
+    **{
+        f"footer {footer!r}": CLEAN.replace(",", mark) + footer
+        for mark, footer in [
+            ("|", "(6 rows)\n\n"),
+            (" ", "(6 rows)"),
+            ("\t", "\n(6 rows affected)\n\nCompletion time: noon\n"),
+            (",", "6 rows selected.\n"),
+            (",", "Total,3,3.04\nExported by Ana\n"),
+        ]
+    },
+    **{
+        f"Spark's {cell}": CLEAN.replace("\n2,", f"\n{cell},")
+        for cell in [r'"say \"hi, you\""', r'"5\""', r'"5\", 6\", 7"', '"a \\"b\nc\\\\"', r'"C:\dir\"']
+    },
+    "joined files, header in capitals": CLEAN.replace("\n4", f"\n{HEAD.upper()}\n4"),
+    "json": FRAME.to_json(orient="records"),
+    "json, indented": FRAME.assign(é="é\n]")
+    .to_json(orient="records", indent=2, force_ascii=False)
+    .encode("utf-16"),
+    "json, gzip": gzip.compress(FRAME.to_json(orient="records").encode("utf-8-sig")),
+    "xlsx": saved(FRAME.to_excel),
+    "xlsx, away from the corner": saved(FRAME.astype({"label": bool}).to_excel, startrow=3, startcol=2),
+    "xlsx, numbers as text": saved(FRAME.assign(score=FRAME.score.map(comma)).to_excel),
+    "feather": saved(FRAME.to_feather, chunksize=4),
+    "arrow stream": saved(pl.from_pandas(FRAME.astype({"label": str})).write_ipc_stream),
+    "npy": saved(np.save, FRAME.to_records()),
+    "npz": saved(np.savez_compressed, label=LABELS, score=np.array(SCORES, ">f8")[:, None], seed=3),
+    "npz, text": saved(np.savez, label=np.where(LABELS, b"yes", b"no"), score=SCORES, more=np.array([{}])),
     "jsonl": JSONL,
     "jsonl, loose": "// run 3\n" + JSONL.replace("\n", ",\r\n\r\n"),
     "jsonl, types change": JSONL.replace("0.6", '"60%"').replace(":1,", ":true,", 1),

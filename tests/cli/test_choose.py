@@ -1,6 +1,6 @@
 import pytest
 
-from streampr._files import choose
+from streampr._cli import choose
 from streampr._files.reader import FileReader
 from streampr._files.table import ReadOptions
 from tests.files.reading import write
@@ -18,7 +18,7 @@ def opened(folder, columns, notes=None):
 
 def pick(reader):
     label = choose.label(reader, None)
-    return label, choose.score(reader, label, None)
+    return label, choose.score(reader, choose.Truth(reader, label), None)
 
 
 @pytest.mark.parametrize(
@@ -66,5 +66,8 @@ def test_columns_of_a_log_without_labels(tmp_path):
 
 def test_columns_of_labels_without_scores(tmp_path):
     with opened(tmp_path, {"id": AGE, "repaid": Y}) as reader:
-        assert choose.score(reader, choose.label(reader, None), None, required=False) is None
+        assert (
+            choose.score(reader, choose.Truth(reader, choose.label(reader, None)), None, required=False)
+            is None
+        )
         assert choose.time(reader, required=False) is None
