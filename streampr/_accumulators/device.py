@@ -21,6 +21,8 @@ from .intake import Intake
 #: The buffer holds up to this many scores, and larger batches are counted in portions of that size.
 BUFFER_CELLS = 1 << 22
 BUFFER_BATCHES = 4096
+#: The kinds of device whose buffer is counted on the host.
+HOST_COUNTED = ("mps",)
 
 _DTYPES = {
     *on_device.NARROW,
@@ -67,9 +69,9 @@ class _Draft(Intake):
     def add_tensors(self, tensors: list[Tensor], rows: int, kind: tuple[Any, ...], on_host: bool) -> None:
         tensors = [tensor.reshape(rows, -1) for tensor in tensors]
         batch = _as_batch(self, tensors)
-        # A device's stand-ins know nothing of learned points.
-        on_host = on_host or self.histogram.adaptive or tensors[1].dtype not in on_device.NARROW
-        lead = rows if on_host else min(self.progress.lead, rows)
+        # Stand-ins know nothing of learned points, and torch.unique has been reported wrong on Apple's GPUs.
+        on_host = on_host or self.histogram.adaptive or tensors[1].device.type in HOST_COUNTED
+        lead = rows if on_host or tensors[1].dtype not in on_device.NARROW else min(self.progress.lead, rows)
         self._add_on_host(batch, 0, lead)
         step = max(BUFFER_CELLS // self.histogram.columns, 1)
         for start in range(lead, rows, step):

@@ -9,6 +9,7 @@ Nothing here needs float64 unless rows have weights, and nothing is refused in d
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -21,7 +22,7 @@ from torch import Tensor
 from . import dtypes, grid
 from .dtypes import ScoreDtype
 from .grid import Floats, Keys
-from .state import State
+from .state import Squares, State
 
 # Bit patterns of float32.
 _HALF_EXPONENT, _EXPONENT, _MAGNITUDE = 0x3F00_0000, 0x7F80_0000, 0x7FFF_FFFF
@@ -89,14 +90,35 @@ class _Part(NamedTuple):
     """One class's weight for each key: a stand-in's bits, with the column above them if there are several."""
 
     keys: Tensor
-    weights: Tensor
+    weights: Tensor  # (n, 1) of counts, or (n, 2) of weights and their squares
 
 
 def _add_up(keys: Tensor, weights: Tensor | None) -> _Part:
+    """The device's sums are checked by other operations than made them, and redone on the host if wrong."""
     if weights is None:
-        return _Part(*torch.unique(keys, return_counts=True))
-    distinct, places = torch.unique(keys, return_inverse=True)
-    return _Part(distinct, weights.new_zeros(len(distinct)).index_add_(0, places, weights))
+        distinct, counts = torch.unique(keys, return_counts=True)
+        part = _Part(distinct, counts[:, None])
+        # The sums of the keys may wrap round, and do so alike.
+        sound = (counts.sum() == len(keys)) & ((distinct * counts).sum() == keys.sum())
+    else:
+        distinct, places = torch.unique(keys, return_inverse=True)
+        part = _Part(
+            distinct, weights.new_zeros(len(distinct), weights.shape[1]).index_add_(0, places, weights)
+        )
+        error = (part.weights.sum(dim=0) - weights.sum(dim=0)).abs()
+        allowed = weights.sum(dim=0) * 1e-9 if weights.is_floating_point() else 0
+        sound = (distinct[places] == keys).all() & (error <= allowed).all()
+    if sound & (distinct[1:] > distinct[:-1]).all():
+        return part
+    warnings.warn(f"{keys.device} added rows up wrongly, so the host does it", RuntimeWarning, stacklevel=1)
+    on_host, inverse = np.unique(keys.cpu().numpy(), return_inverse=True)
+    columns = [None] if weights is None else weights.cpu().numpy().T
+    sums = torch.from_numpy(np.stack([np.bincount(inverse, each) for each in columns], axis=1))
+    return _Part(torch.from_numpy(on_host).to(keys.device), sums.to(keys.device, part.weights.dtype))
+
+
+def _with_squares(weights: Tensor) -> Tensor:
+    return torch.stack([weights, weights * weights], dim=1)
 
 
 def _joined(parts: tuple[_Part, ...]) -> _Part:
@@ -127,7 +149,10 @@ class DeviceTable(NamedTuple):
             keys = keys + (torch.arange(self.columns, device=on.device) * 2**32 + 2**31)
         weights = None if rows.weights is None else rows.weights.expand_as(keys)
         new = [
-            _add_up(keys.masked_select(side), None if weights is None else weights.masked_select(side))
+            _add_up(
+                keys.masked_select(side),
+                None if weights is None else _with_squares(weights.masked_select(side)),
+            )
             for side in (rows.positive, rows.negative)
         ]
         squares: Any = self.squares
@@ -161,11 +186,16 @@ class DeviceTable(NamedTuple):
         for column, ((positives, p), (negatives, n)) in enumerate(zip(*sides, strict=True)):
             keys, places = np.unique(np.concatenate([positives, negatives]), return_inverse=True)
             squares = (p.sum(), n.sum()) if self.squares is None else self.squares[:, column]
+            sums = [
+                [np.bincount(where, each, len(keys)).astype(np.float64) for each in side.T]
+                for where, side in ((places[: len(p)], p), (places[len(p) :], n))
+            ]
             states.append(
                 empty._replace(
                     keys=keys,
-                    positive=np.bincount(places[: len(p)], p, len(keys)).astype(np.float64),
-                    negative=np.bincount(places[len(p) :], n, len(keys)).astype(np.float64),
+                    positive=sums[0][0],
+                    negative=sums[1][0],
+                    squares=None if self.squares is None else Squares(0, keys, sums[0][1], sums[1][1]),
                     omitted=omitted[column],
                     positive_squares=Fraction(squares[0]),
                     negative_squares=Fraction(squares[1]),

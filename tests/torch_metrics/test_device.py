@@ -14,7 +14,7 @@ from tests.support import need
 
 torch = need("torch")
 
-from streampr._accumulators.device import BUFFER_BATCHES, _Draft  # noqa: E402
+from streampr._accumulators.device import BUFFER_BATCHES, HOST_COUNTED, _Draft  # noqa: E402
 from streampr._histogram.device_table import DeviceGrid  # noqa: E402
 
 PINS = (0.0, 0.1, 0.5, 0.7, 0.9999, 1.0, -2.5, 1e-40, 1e-60, 1e39, -1e39)
@@ -93,7 +93,7 @@ def test_a_stand_in_shares_its_scores_bin_at_every_level(device, pins):
 @pytest.mark.parametrize("name", streams.STREAMS)
 def test_every_stream_gives_the_bytes_of_the_cpu(device, small_buffer, host_rows, name):
     assert_same_bytes(lambda: PRAccumulator(max_bins=200), stream(name, 9000), device)
-    assert sum(host_rows) <= 600
+    assert sum(host_rows) <= 600 or device.type == "mps"
 
 
 @pytest.mark.parametrize("max_bins", [64, 1000, None])
@@ -126,7 +126,7 @@ def test_label_codes(device, small_buffer, host_rows, dtype, values, options):
     labels[:300] = values[0]  # so that it is the device that meets the first negative
     tensors = [labels, stream("logits", 5000)[1]]
     assert_same_bytes(lambda: PRAccumulator(max_bins=64, **options), tensors, device)
-    assert sum(host_rows) <= 200
+    assert sum(host_rows) <= 200 or device.type == "mps"
 
 
 def many_class_case(kind, weighted):
@@ -148,7 +148,7 @@ def many_class_case(kind, weighted):
 def test_many_classes_with_a_level_each(device, small_buffer, host_rows, kind, weighted):
     options = {"max_bins": 64, "ignore_index": -1, "nan_policy": "omit", "pinned_thresholds": [0.3]}
     assert_same_bytes(lambda: kind(5, **options), many_class_case(kind, weighted), device)
-    assert sum(host_rows) <= 200 or (weighted and device.type == "mps")
+    assert sum(host_rows) <= 200 or device.type == "mps"
 
 
 def test_classes_stay_apart_where_numpy_counts_in_32_bits(device, small_buffer, monkeypatch):
@@ -308,6 +308,37 @@ def test_a_device_without_float64(simulator, small_buffer, host_rows, weighted):
     tensors = many_class_case(MultilabelPRAccumulator, weighted)
     assert_same_bytes(lambda: MultilabelPRAccumulator(5, **options), tensors, torch.device("meta"))
     assert sum(host_rows) == 3000 if weighted else sum(host_rows) <= 200
+
+
+def test_apples_gpus_and_adaptive_bins_are_counted_on_the_host(
+    simulator, small_buffer, host_rows, monkeypatch
+):
+    tensors = stream("cluster", 3000)
+    ours, expected = both_ways(
+        lambda: PRAccumulator(max_bins=64, adaptive=True), tensors, torch.device("meta")
+    )
+    assert ours == expected and sum(host_rows) == 3000
+    assert HOST_COUNTED == ("mps",)
+    monkeypatch.setattr("streampr._accumulators.device.HOST_COUNTED", ("meta",))
+    assert_same_bytes(lambda: PRAccumulator(max_bins=64), tensors, torch.device("meta"))
+    assert sum(host_rows) == 6000
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("part", [0, 1])
+def test_wrong_sums_of_a_device_are_found_and_redone(simulator, small_buffer, monkeypatch, weighted, part):
+    def faulty(*args, **kwargs):
+        """With the last key or count too large, or the last row put in the first place."""
+        found = [each.cpu().clone() for each in unique(*args, **kwargs)]
+        found[part][-1:] = 0 if part and "return_inverse" in kwargs else found[part][-1:] + 1
+        return [each.to("meta") for each in found]
+
+    unique = torch.unique
+    monkeypatch.setattr(torch, "unique", faulty)
+    options = {"max_bins": 64, "ignore_index": -1, "nan_policy": "omit"}
+    tensors = many_class_case(MulticlassPRAccumulator, weighted)
+    with pytest.warns(RuntimeWarning, match="added rows up wrongly"):
+        assert_same_bytes(lambda: MulticlassPRAccumulator(5, **options), tensors, torch.device("meta"))
 
 
 def test_a_device_that_lacks_an_operation(simulator, small_buffer):
