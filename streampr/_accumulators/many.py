@@ -21,7 +21,7 @@ from .._input import (
     for_kernel,
     whole_number,
 )
-from .._measures import Interval, averages, by_column, warn_undefined, width
+from .._measures import Counts, Interval, averages, by_column, roc, step_ap, warn_undefined, width
 from .base import HistogramAccumulator, from_states, new_histogram
 from .binary import PRAccumulator
 from .notebook import Displayed
@@ -29,12 +29,17 @@ from .notebook import Displayed
 MAX_CLASSES = 1_000_000
 
 
+#: A measure's name, its short name, and what a class must have for it.
+_AP = "average precision", "AP", "positives"
+_ROC_AUC = "ROC AUC", "ROC AUC", "both positives and negatives"
+
+
 def tabulate(
     histogram: Histogram, measures: by_column.ColumnMeasures, pooled: Sequence[int] | None
 ) -> averages.ClassTable:
     """``pooled`` are the columns of the micro average, if that is wanted."""
     ap, positive, negative, omitted, exact = measures
-    micro = averages.tabulate(map(histogram.state, pooled), True).micro if pooled else None
+    micro = step_ap.step_ap(Counts(averages.pool(map(histogram.state, pooled)))) if pooled else None
     return averages.ClassTable(ap, positive, negative, omitted.tolist(), bool(exact.all()), micro)
 
 
@@ -42,19 +47,24 @@ def averaged(
     table: averages.ClassTable,
     average: averages.Average | None,
     names: Sequence[object] | None,
-    plural: str,
+    plural: str = "classes",
+    words: tuple[str, str, str] = _AP,
 ) -> Floats:
     """The estimate and the two bounds, each a number or, for None, an array. It warns of any NaN."""
     if average not in (None, "macro", "micro", "weighted"):
         raise InputValueError(f"average is {average!r}: it must be 'macro', 'micro', 'weighted' or None")
-    absent = np.flatnonzero(table.n_positive == 0).tolist()
-    if len(absent) == len(table.n_positive):
-        warn_undefined("average precision is undefined, as there are no positives; returning NaN", 5)
+    name, short, needs = words
+    result, absent = averages.average(table, average), np.flatnonzero(np.isnan(table.ap[0])).tolist()
+    if np.isnan(result[0]).all():
+        cause = "there are no positives" if words is _AP else f"none of the {plural} has {needs}"
+        warn_undefined(f"{name} is undefined, as {cause}; returning NaN", 5)
     elif absent and average in (None, "macro"):
         shown = ", ".join(f"{names[index] if names else index!s:.80}" for index in absent[:20])
         shown += f" and {len(absent) - 20} more" if absent[20:] else ""
-        warn_undefined(f"{plural} without positives have AP NaN and stay out of the macro mean: {shown}", 5)
-    return averages.average(table, average)
+        warn_undefined(
+            f"{plural} without {needs} have {short} NaN and stay out of the macro mean: {shown}", 5
+        )
+    return result
 
 
 class _ManyAccumulator(Displayed, HistogramAccumulator):
@@ -105,10 +115,13 @@ class _ManyAccumulator(Displayed, HistogramAccumulator):
                 range(len(self)) if pooled else None,
             )
 
-    def _average(self, average: averages.Average | None) -> Floats:
-        return averaged(
-            self._table(pooled=average == "micro"), average, self._intake.rules.classes, "classes"
-        )
+    def _roc_table(self, pooled: bool = False) -> averages.ClassTable:
+        with self._lock:
+            return averages.tabulate(map(self._state, range(len(self))), pooled, roc.roc_auc)
+
+    def _average(self, average: averages.Average | None, of_roc: bool = False) -> Floats:
+        table = (self._roc_table if of_roc else self._table)(average == "micro")
+        return averaged(table, average, self._intake.rules.classes, words=_ROC_AUC if of_roc else _AP)
 
     @overload
     def average_precision(self, average: averages.Average = ...) -> float: ...
@@ -128,6 +141,33 @@ class _ManyAccumulator(Displayed, HistogramAccumulator):
         """Certain bounds on that average. For None, an ``Interval`` of two arrays with an entry a class."""
         bounds = self._average(average)[1:]
         return Interval(*(bounds if average is None else bounds.tolist()))
+
+    @overload
+    def roc_auc(self, average: averages.Average = ...) -> float: ...
+    @overload
+    def roc_auc(self, average: None) -> Floats: ...
+    def roc_auc(self, average: averages.Average | None = "macro") -> float | Floats:
+        """The area under the ROC curve of each class against the rest, averaged as in ``average_precision``.
+
+        A class needs both positives and negatives to have one.
+        """
+        estimate = self._average(average, of_roc=True)[0]
+        return estimate if average is None else float(estimate)
+
+    @overload
+    def roc_auc_bounds(self, average: averages.Average = ...) -> Interval: ...
+    @overload
+    def roc_auc_bounds(self, average: None) -> Any: ...
+    def roc_auc_bounds(self, average: averages.Average | None = "macro") -> Any:
+        """Certain bounds on that average. For None, an ``Interval`` of two arrays with an entry a class."""
+        bounds = self._average(average, of_roc=True)[1:]
+        return Interval(*(bounds if average is None else bounds.tolist()))
+
+    def metrics(self, prefix: str = "") -> dict[str, float]:
+        """``summary()``'s single figures and the macro ``roc_auc``, as a flat dict of finite floats."""
+        with self._lock:
+            figures, area = super().metrics(prefix), float(averages.average(self._roc_table(), "macro")[0])
+        return figures if math.isnan(area) else {**figures, f"{prefix}roc_auc": area}
 
     def summary(self) -> dict[str, Any]:
         """The headline figures as a dict for ``json.dumps``. ``average_precision`` is the macro mean."""

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from streampr import MulticlassPRAccumulator, MultilabelPRAccumulator, UndefinedMetricWarning
+from tests import oracle
 from tests.core.generators import filled
 from tests.oracle import average_precision_score
 from tests.support import shared_data
@@ -154,3 +155,31 @@ def test_the_micro_average_of_exact_classes_is_exact_however_many_scores_they_ha
     assert len(np.unique(scores)) > 2**20
     expected = average_precision_score(matrix, scores, average="micro")
     assert accumulator.average_precision_bounds("micro") == pytest.approx((expected, expected), abs=1e-12)
+
+
+@pytest.mark.parametrize("average", ["macro", "weighted", "micro", None])
+def test_roc_auc_agrees_with_scikit_learn(average):
+    rng = np.random.default_rng(0)
+    labels = rng.choice(3, 900, p=[0.6, 0.3, 0.1])
+    hot = np.eye(3, dtype=int)[labels]
+    scores = rng.normal(size=(900, 3)) + hot
+    expected = oracle.roc_auc_score(hot, scores, average=average)
+    exact, coarse = MulticlassPRAccumulator(3), MultilabelPRAccumulator(3, max_bins=64)
+    exact.update(labels, scores)
+    coarse.update(hot, scores)
+    assert exact.roc_auc(average) == pytest.approx(expected, abs=1e-12)
+    lower, upper = coarse.roc_auc_bounds(average)
+    assert np.all(lower < expected) and np.all(expected < upper)
+
+
+def test_a_class_with_one_label_has_no_roc_auc():
+    labels = MultilabelPRAccumulator(2)
+    labels.update([[1, 1]], [[0.5, 0.5]])
+    with pytest.warns(UndefinedMetricWarning, match="none of the classes has both"):
+        assert np.isnan(labels.roc_auc())
+    assert "roc_auc" not in labels.metrics()
+    labels.update([[0, 1]], [[0.1, 0.5]])
+    with pytest.warns(UndefinedMetricWarning, match="stay out of the macro mean: 1") as caught:
+        assert labels.roc_auc() == 1
+    assert caught[0].filename == __file__
+    assert labels.metrics("val/")["val/roc_auc"] == 1
