@@ -63,7 +63,9 @@ def tabulate(
 def mean(values: Floats, n_positive: Floats, how: Average) -> Floats:
     """Over the last axis, which has an entry for each class. Classes whose value is NaN are left out."""
     present = ~np.isnan(np.atleast_2d(values)[0])
-    weights = (n_positive[present] / (n_positive.max() or 1)) if how == "weighted" else present[present]
+    weights = (
+        (n_positive[present] / (n_positive.max(initial=0) or 1)) if how == "weighted" else present[present]
+    )
     if not weights.any():
         return np.full(values.shape[:-1], math.nan)
     return (values[..., present] * weights).sum(axis=-1) / weights.sum()

@@ -16,7 +16,7 @@ from streampr._histogram import Histogram, Rows, codec
 from streampr._input import groups as numbering
 from tests import oracle
 from tests.core.generators import resealed
-from tests.support import need
+from tests.support import ROOT, need
 
 Y, S = [1, 0, 1, 0, 0, 1], [0.9, 0.8, 0.7, 0.4, 0.3, 0.2]
 
@@ -305,3 +305,21 @@ def test_a_keyed_row_may_have_a_score_for_several_columns(kernel):
         dense.add(Rows(codes[rows], scores[rows], "float64", weights[rows]))
         for column in range(3):
             assert codec.encode(keyed.state(start + column)) == codec.encode(dense.state(column))
+
+
+def stored_example():
+    """Plain arithmetic, which unlike a random generator is the same in every version of NumPy."""
+    index = np.arange(900)
+    labels, scores = index * 31 % 17 > 9, index * 7919 % 1499 / 1024
+    groups = GroupedPRAccumulator(max_bins=64, pinned_thresholds=[0.7], nan_policy="omit")
+    groups.update(labels, scores.astype(np.float32), group=[["DE", "日本", -3, None][i % 4] for i in index])
+    groups.update(Y, S, [1, 2, 3, 1, 2, 3], group=2**64)
+    groups.update(1, np.nan, group="")
+    return groups
+
+
+def test_a_version_2_state_equals_its_rows(kernel):
+    path = ROOT / "tests" / "fixtures" / "grouped-v2.spr"
+    loaded = streampr.load(path)
+    assert loaded.keys() == [-3, 2**64, "", "DE", "日本"] and loaded.n_omitted == 226
+    assert loaded == stored_example() and stored_example().to_bytes() == path.read_bytes()
