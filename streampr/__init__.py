@@ -6,10 +6,11 @@ import typing as _typing
 from . import _accumulators
 from ._accumulators import PRAccumulator, from_bytes, load
 from ._errors import InputError
-from ._measures import Curve, Interval, OperatingPoint, UndefinedMetricWarning
+from ._measures import Comparison, Curve, Interval, OperatingPoint, UndefinedMetricWarning
 from ._version import __version__
 
 __all__ = [
+    "Comparison",
     "Curve",
     "GroupedPRAccumulator",
     "InputError",
@@ -18,6 +19,7 @@ __all__ = [
     "MultilabelPRAccumulator",
     "OperatingPoint",
     "PRAccumulator",
+    "PairedPRAccumulator",
     "RankingAccumulator",
     "RollingPRAccumulator",
     "UndefinedMetricWarning",
@@ -37,13 +39,14 @@ def _reduce(result: _typing.Any) -> tuple[_typing.Any, ...]:
 
 
 from_bytes.__module__ = load.__module__ = __name__
-for _class in (Curve, Interval, OperatingPoint):
+for _class in (Comparison, Curve, Interval, OperatingPoint):
     _copyreg.pickle(_class, _reduce)
 
 # The other accumulators load on first use, which keeps ``import streampr`` quick.
 if _typing.TYPE_CHECKING:
     from ._accumulators.grouped import GroupedPRAccumulator
     from ._accumulators.many import MulticlassPRAccumulator, MultilabelPRAccumulator
+    from ._accumulators.paired import PairedPRAccumulator
     from ._accumulators.ranking import RankingAccumulator
     from ._accumulators.rolling import RollingPRAccumulator
 else:

@@ -41,6 +41,8 @@ class Jackknife(NamedTuple):
     unseen: float
     #: Equal for two models only if their counts are, and their thresholds.
     fingerprint: int
+    #: How far binning is likely to move the value: much less than it can, unless a few bins leave most open.
+    crowding: float = math.inf
 
 
 def _value(counts: Counts, metric: str, threshold: float | None) -> Bounded:
@@ -49,29 +51,31 @@ def _value(counts: Counts, metric: str, threshold: float | None) -> Bounded:
     return step_ap(counts) if metric == "average_precision" else roc_auc(counts)
 
 
+def _widths(counts: Counts, metric: str) -> Floats:
+    """What each bin leaves open of a ranking metric."""
+    widths = counts.positive / counts.n_positive * counts.is_open
+    if metric == "roc_auc":
+        return widths * (counts.negative / counts.n_negative)
+    _, lowest, highest = precisions(counts)
+    return widths * (highest - lowest)
+
+
 def _variance_inside_bins(counts: Counts, metric: str, threshold: float | None) -> float:
-    """What the order of the rows in open bins would add. Where scores crowd, that can be all the variance.
+    """The most that the order of the rows in open bins would add. In a crowded band it is all there is.
 
     A row that lies anywhere in its bin moves the value by its share of what the bin leaves open.
     """
     if not counts.is_open.any():
         return 0.0
-    with np.errstate(under="ignore"):
-        if threshold is not None:
-            _, lower, upper = rate_at(counts, metric, threshold)
-            # The threshold cuts one bin, and the rows there move the value by about 1 / size each.
-            size = max(_scarcest(counts, metric, threshold)[1], 1.0)
-            return (upper - lower) / (6 * size) if upper > lower else 0.0
-        widths = counts.positive / counts.n_positive
-        if metric == "roc_auc":
-            widths = widths * (counts.negative / counts.n_negative) * counts.is_open
-        else:
-            _, lowest, highest = precisions(counts)
-            widths = widths * (highest - lowest)
-        mixed = counts.is_open & (counts.positive > 0) & (counts.negative > 0)
-        shares = np.minimum(counts.typical_positive_weight / counts.positive[mixed], 1)
-        shares += np.minimum(counts.typical_negative_weight / counts.negative[mixed], 1)
-        return float((np.square(widths[mixed]) * shares).sum()) / 12
+    if threshold is not None:
+        _, lower, upper = rate_at(counts, metric, threshold)
+        # The threshold cuts one bin, and the rows there move the value by about 1 / size each.
+        size = max(_scarcest(counts, metric, threshold)[1], 1.0)
+        return (upper - lower) / (4 * size) if upper > lower else 0.0
+    mixed = counts.is_open & (counts.positive > 0) & (counts.negative > 0)
+    shares = np.minimum(counts.typical_positive_weight / counts.positive[mixed], 1)
+    shares += np.minimum(counts.typical_negative_weight / counts.negative[mixed], 1)
+    return float(np.square(_widths(counts, metric)[mixed]) @ shares) / 4
 
 
 def _scarcest(counts: Counts, metric: str, threshold: float | None) -> tuple[str, float]:
@@ -123,6 +127,7 @@ def _values(metric: str, positive: Floats, negative: Floats, missed: Floats) -> 
     return np.einsum("ij,ij->i", positive, heights) / total
 
 
+@np.errstate(invalid="ignore", under="ignore", over="ignore")
 def jackknife(
     whole: State, groups: Sequence[State], metric: str, threshold: float | None = None
 ) -> Jackknife:
@@ -137,17 +142,20 @@ def jackknife(
     if groups and not math.isnan(value.estimate):
         pooled, missed = Counts(_joined(groups)), np.array([group.missed for group in groups])
         table = _tabulate(groups, _stretches(pooled, threshold))
-        with np.errstate(invalid="ignore", under="ignore"):
-            positive, negative = table.sum(axis=1, keepdims=True) - table
-            left_out = _values(metric, positive, negative, missed.sum() - missed)
+        positive, negative = table.sum(axis=1, keepdims=True) - table
+        left_out = _values(metric, positive, negative, missed.sum() - missed)
         kinds = {"positives": table[0], "negatives": table[1], "flagged rows": table[:, :, 0].T}
         scarce_weights = kinds[scarce].sum(axis=1)
         unseen = _variance_inside_bins(pooled, metric, threshold)
         # Two models may disagree on rows so rare that the sample has none: count half of one for each.
         if size and (threshold is not None or min(value.estimate, 1 - value.estimate) < 1e-12):
-            unseen += 0.5 / size / size
+            step = {"precision": max(value.estimate, 1 - value.estimate), "f1": 0.5}.get(metric, 1.0) / size
+            unseen += step * step / 2
     weights = np.array([group.total() for group in groups])
     fingerprint = hash(
         (threshold, *(side.tobytes() for side in (whole.keys, whole.positive, whole.negative)))
     )
-    return Jackknife(value, left_out, weights, scarce_weights, scarce, size, unseen, fingerprint)
+    crowding = value.upper - value.lower
+    if threshold is None and crowding > 1e-9:
+        crowding = float(np.linalg.norm(_widths(counts, metric)))
+    return Jackknife(value, left_out, weights, scarce_weights, scarce, size, unseen, fingerprint, crowding)

@@ -120,7 +120,7 @@ METRIC_WORDS = {"average_precision": "AP", "roc_auc": "ROC AUC", "f1": "F1"}
 class Comparison:
     """The second of ``names`` minus the first, in ``metric``. ``str()`` gives it as a sentence.
 
-    The interval and the p-value allow for sampling and for binning. ``note`` is any reason for doubt.
+    The interval and the p-value allow for binning wherever that matters. ``note`` is any reason for doubt.
     """
 
     difference: float

@@ -1,7 +1,7 @@
-"""Precision-recall, ROC and threshold plots, drawn with matplotlib.
+"""Precision-recall, ROC, threshold and comparison plots, drawn with matplotlib.
 
 Each function takes an accumulator or ``{name: accumulator}``, draws on ``ax`` or on a new figure, and returns
-the axes. A multiclass or multilabel accumulator gives a curve for each class, and a rolling one its window.
+the axes. Each class, group or model of an accumulator gets a curve, and a rolling one gives its window.
 """
 
 from .._optional import needs
@@ -10,5 +10,6 @@ with needs("streampr.plot", extra="plot"):
     import matplotlib  # noqa: F401
 
 from ._curves import pr_curve, roc_curve, threshold_curve
+from ._differences import comparison
 
-__all__ = ["pr_curve", "roc_curve", "threshold_curve"]
+__all__ = ["comparison", "pr_curve", "roc_curve", "threshold_curve"]

@@ -39,13 +39,15 @@ def _probability_text(value: float, _: Any) -> str:
     return f"{'1−' if value > 0.5 else ''}{float(digits):g}e{int(power)}"
 
 
+def new_axes(**options: Any) -> Axes:
+    from matplotlib import pyplot  # picks a backend, which a caller with its own axes does not need
+
+    return pyplot.subplots(layout="constrained", **options)[1]
+
+
 class Canvas:
     def __init__(self, ax: Axes | None, curves: int, xlabel: str, ylabel: str) -> None:
-        if ax is None:
-            from matplotlib import pyplot  # picks a backend, which a caller with its own axes does not need
-
-            ax = pyplot.subplots(layout="constrained")[1]
-        self.ax = ax
+        self.ax = ax = ax or new_axes()
         #: Too many curves to tell apart: they are drawn alike, with one entry in the legend.
         self.crowded = curves > _NAMED_CURVES
         self._curves = curves

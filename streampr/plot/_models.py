@@ -7,7 +7,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from .. import MulticlassPRAccumulator, MultilabelPRAccumulator, RankingAccumulator, RollingPRAccumulator
+from .. import (
+    GroupedPRAccumulator,
+    MulticlassPRAccumulator,
+    MultilabelPRAccumulator,
+    PairedPRAccumulator,
+    RankingAccumulator,
+    RollingPRAccumulator,
+)
 from .._accumulators import PRAccumulator, counts_of, states_of
 from .._errors import InputTypeError, InputValueError
 from .._input import arguments
@@ -44,6 +51,9 @@ def _expand(name: str, accumulator: Any, rankings: bool) -> Iterator[Subject]:
         word = "class" if isinstance(accumulator, MulticlassPRAccumulator) else "label"
         for index, state in enumerate(states_of(accumulator)):
             yield Subject(f"{name}{name and ', '}{word} {index}", Counts(state))
+    elif isinstance(accumulator, GroupedPRAccumulator | PairedPRAccumulator):
+        for key in accumulator:
+            yield Subject(f"{name}{name and ', '}{plain_text(str(key))}", counts_of(accumulator[key]))
     elif isinstance(accumulator, RankingAccumulator):
         if not rankings:
             raise InputTypeError("a RankingAccumulator keeps no thresholds: only pr_curve can draw it")
@@ -58,7 +68,7 @@ def snapshots(accumulators: Any, rankings: bool = False) -> list[Subject]:
     named = accumulators if isinstance(accumulators, Mapping) else {"": accumulators}
     if not named:
         raise InputValueError("there is nothing to plot: the dict of accumulators is empty")
-    many = MulticlassPRAccumulator | MultilabelPRAccumulator
+    many = GroupedPRAccumulator | PairedPRAccumulator | MulticlassPRAccumulator | MultilabelPRAccumulator
     if sum(len(each) if isinstance(each, many) else 1 for each in named.values()) > MAX_CURVES:
         raise InputValueError(
             f"cannot plot more than {MAX_CURVES:,} curves: choose some, as in {{'cat': acc[3]}}"
