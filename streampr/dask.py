@@ -5,11 +5,10 @@ No row is shuffled or collected: only states cross the network. The workers must
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from functools import partial
 from typing import Any
 
-from ._accumulators import PRAccumulator, options_of
 from ._errors import InputTypeError, InputValueError
 from ._input import whole_number
 from ._optional import needs
@@ -28,9 +27,10 @@ def accumulate(
     frame: Any,
     *,
     label: Hashable = "label",
-    score: Hashable = "score",
+    score: Hashable | list[str] | Mapping[str, Hashable] = "score",
     weight: Hashable | None = None,
     by: Hashable | list[Hashable] | None = None,
+    unit: Hashable | None = None,
     retries: int = 0,
     **options: Any,
 ) -> Any:
@@ -38,6 +38,8 @@ def accumulate(
 
     Args:
         label, score, weight: Column names. A score may be a list with an entry for each of two classes.
+            A list of scores' columns, or a dict of them by model, gives a ``PairedPRAccumulator``.
+        unit: For a comparison, the column of each row's user or patient.
         by: A column, or a list of them, with up to 100,000 distinct values.
         retries: How often a distributed scheduler runs a task again after it has raised an error.
         options: Those of ``PRAccumulator``.
@@ -50,13 +52,10 @@ def accumulate(
             f"frame is a {type(frame).__module__.partition('.')[0]} {type(frame).__name__}: pass a "
             "dask.dataframe.DataFrame, or give columns that are in memory to PRAccumulator.update"
         )
-    options = options_of(PRAccumulator(**options))._asdict()
+    job = partition.plan(label, score, weight, unit, by, options)
     retries = whole_number(retries, "retries", 0)
-    groups = partition.group_columns(by)
-    wanted = [("label", label), ("score", score), *([] if weight is None else [("weight", weight)])]
-    wanted += [("by", name) for name in groups]
     present = list(frame.columns)
-    for role, name in wanted:
+    for role, name in job.columns:
         if not isinstance(name, Hashable) or hasattr(name, "to_delayed"):
             raise InputTypeError(
                 f"{role} is a {type(name).__name__}: pass a column's name (frame.assign adds one)"
@@ -65,8 +64,7 @@ def accumulate(
             raise InputValueError(
                 f"{role} is {name!r}, which is not one column of the frame. It has {present!r:.1000}"
             )
-    names = [name for _, name in wanted]
-    job = partition.Job(label, score, weight, tuple(groups), options)
+    names = [name for _, name in job.columns]
 
     # Options are bound to the functions, where Dask does not take a string for the key of a task.
     count = delayed(partial(_count, job, names), name="streampr-count", pure=False)
@@ -79,8 +77,8 @@ def accumulate(
 
 
 def _count(job: partition.Job, names: list[Hashable], index: int, rows: Any) -> partition.Partial:
-    # Groups sort a copy of each batch, so there a partition goes in slices.
-    step = 1 << 20 if job.by else max(len(rows), 1)
+    # Numbering the groups takes memory for each row, so there a partition goes in portions.
+    step = 1 << 20 if job.names("by") else max(len(rows), 1)
     batches = (
         [rows[name].iloc[first : first + step] for name in names] for first in range(0, len(rows), step)
     )

@@ -6,10 +6,11 @@ No row is shuffled or collected: only states cross the network. The executors mu
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
-from ._accumulators import PRAccumulator, options_of
+from ._accumulators import PRAccumulator
 from ._errors import InputTypeError, InputValueError
 from ._input import DEFAULT_MAX_BINS
 from ._optional import needs
@@ -36,9 +37,10 @@ def accumulate(
     frame: DataFrame,
     *,
     label: str | Column = "label",
-    score: str | Column = "score",
+    score: str | Column | list[str] | Mapping[str, str | Column] = "score",
     weight: str | Column | None = None,
     by: str | Column | list[str | Column] | None = None,
+    unit: str | Column | None = None,
     **options: Any,
 ) -> Any:
     """Count the rows of ``frame`` in one pass. The result has the bytes that one process would give.
@@ -46,6 +48,8 @@ def accumulate(
     Args:
         label, score, weight: Column names or expressions. A score may be a vector or an array with an
             entry for each of two classes, such as Spark ML's ``probability``.
+            A list of scores' columns, or a dict of them by model, gives a ``PairedPRAccumulator``.
+        unit: For a comparison, the column of each row's user or patient.
         by: A column, or a list of them, with up to 100,000 distinct values.
         options: Those of ``PRAccumulator``.
 
@@ -56,17 +60,14 @@ def accumulate(
         raise InputTypeError(f"frame is a {type(frame).__name__}: pass a pyspark.sql.DataFrame")
     if frame.isStreaming:
         raise InputValueError("frame is a stream: call accumulate in foreachBatch, and merge the results")
-    options = options_of(PRAccumulator(**options))._asdict()
-    wanted = [("label", label), ("score", score), *([] if weight is None else [("weight", weight)])]
-    width = len(wanted)
-    wanted += [("by", column) for column in partition.group_columns(by)]
-    names, columns = zip(*(_resolve(frame, role, column) for role, column in wanted), strict=True)
-    job = partition.Job(names[0], names[1], None if weight is None else names[2], names[width:], options)
+    job = partition.plan(label, score, weight, unit, by, options)
+    names, columns = zip(*(_resolve(frame, role, column) for role, column in job.columns), strict=True)
+    job = job._replace(columns=tuple(zip((role for role, _ in job.columns), names, strict=True)))
 
     rows = frame.select(*(column.alias(f"c{index}") for index, column in enumerate(columns)))
     states = rows.mapInArrow(partial(spark_tasks.count, job), spark_tasks.SCHEMA)
     # The tree needs no count of partitions, which would run the frame's own shuffles a second time.
-    for level in [("key", "lane"), ("key",)] if job.by else [("lane",)]:
+    for level in [("key", "lane"), ("key",)] if by is not None else [("lane",)]:
         states = states.repartition(*level).mapInArrow(partial(spark_tasks.merge, job), spark_tasks.SCHEMA)
     try:
         collected = states.select("partial").collect()

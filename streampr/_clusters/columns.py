@@ -1,4 +1,4 @@
-"""Arrow and pandas columns of one batch: as arrays, as the positive class's scores, and split into groups."""
+"""Arrow and pandas columns of one batch: as arrays, as the positive class's scores, and as group numbers."""
 
 from __future__ import annotations
 
@@ -63,13 +63,10 @@ def check_group_count(groups: int, names: Sequence[Hashable]) -> None:
         raise InputValueError(f"by={list(names)} makes more than {MAX_GROUPS:,} groups: use a coarser column")
 
 
-def split_groups(
+def number_groups(
     columns: Sequence[Any], names: Sequence[Hashable]
-) -> tuple[list[tuple[Hashable, ...]], NDArray[np.intp], list[int]]:
-    """The keys, an order of the rows that puts each group together, and the groups' edges in that order.
-
-    Null and NaN are both the key None.
-    """
+) -> tuple[list[tuple[Hashable, ...]], NDArray[np.int64]]:
+    """The keys, and each row's place among them. Null and NaN are both the key None."""
     arrays = [_as_arrow(column) for column in columns]
     codes = np.zeros(len(arrays[0]), np.int64)
     for index, (array, name) in enumerate(zip(arrays, names, strict=True)):
@@ -82,10 +79,7 @@ def split_groups(
         if index:
             codes = pa.array(codes).dictionary_encode().indices.to_numpy().astype(np.int64)
         check_group_count(int(codes.max()) + 1, names)
-    sizes = np.bincount(codes)
-    # The narrowest type, as NumPy sorts 16 bits or fewer by radix.
-    order = np.argsort(codes.astype(np.min_scalar_type(len(sizes))), kind="stable")
-    edges = np.concatenate([[0], sizes.cumsum()])
-    parts = [array.take(order[edges[:-1]]).to_pylist() for array in arrays]
-    keys = [tuple(part if part == part else None for part in key) for key in zip(*parts, strict=True)]
-    return keys, order, edges.tolist()
+    examples = np.empty(int(codes.max()) + 1, np.intp)
+    examples[codes] = np.arange(len(codes))
+    parts = [array.take(examples).to_pylist() for array in arrays]
+    return [tuple(part if part == part else None for part in key) for key in zip(*parts, strict=True)], codes

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from benchmarks.streams import make
-from streampr import InputError, PRAccumulator
+from streampr import InputError, PairedPRAccumulator, PRAccumulator
 from tests.adapters.conformance import B, Conformance, Measured
 from tests.support import need
 
@@ -87,6 +87,16 @@ class ClusterContract(Conformance):
         rows = (pc.field("day") == days[1]) & pc.field("label")
         assert found[days[1], True] == one_process(table.filter(rows))
 
+    def test_several_scores_give_the_comparison_of_one_process(self):
+        table = sample()
+        table = table.append_column("user", pa.array(np.arange(len(table)) % 500))
+        frame, models = self.frame(split(table, [1, 0, 2500])), {"old": "score", "new": "the `p`"}
+        found = self.accumulate(frame, score=models, weight="w", unit="user", nan_policy="omit")
+        expected = PairedPRAccumulator(["old", "new"], nan_policy="omit")
+        scores = {name: table[column] for name, column in models.items()}
+        expected.update(table["label"], scores, table["w"], unit=table["user"])
+        assert found.to_bytes() == expected.to_bytes() and found["old"].n_omitted > 50
+
     def test_no_rows_at_all(self):
         frame = self.frame([sample()[:0]])
         assert self.accumulate(frame, label="label", score="score", max_bins=99) == PRAccumulator(max_bins=99)
@@ -109,6 +119,9 @@ class ClusterContract(Conformance):
         frame, good = self.frame([sample(10)]), {"label": "label", "score": "score"}
         for bad, kind, message in [
             ({"score": "proba"}, ValueError, r"score is 'proba'.*\['label', 'score'"),
+            ({"score": ["score", "w"], "by": "day"}, ValueError, "by takes one score"),
+            ({"score": ["score", "proba"]}, ValueError, "score is 'proba'"),
+            ({"unit": "day"}, ValueError, "unit serves a comparison"),
             ({"by": []}, ValueError, "by is empty"),
             ({"label": [1, 0]}, TypeError, "column's name"),
             ({"max_bins": 3}, ValueError, "^max_bins is 3"),
