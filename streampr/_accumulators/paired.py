@@ -21,8 +21,8 @@ from .._input import (
     Rules,
     arguments,
     checked_options,
+    checked_thresholds,
     column_names,
-    real_number,
     stored_options,
 )
 from .._measures import Comparison, Counts, comparison, jackknife, summary, warn_undefined
@@ -38,27 +38,6 @@ if TYPE_CHECKING:
 MAX_MODELS = 1_000
 _MAX_NAME = 256
 _GROUP_BINS = 2_048
-
-
-def checked_thresholds(metric: Any, threshold: Any, names: Sequence[str]) -> list[float | None]:
-    """The threshold of each of these models, from one for all or a dict. None if the metric takes none."""
-    metrics = (*jackknife.RANKING_METRICS, *jackknife.THRESHOLD_METRICS)
-    if not (isinstance(metric, str) and metric in metrics):
-        raise InputValueError(f"metric is {metric!r:.80}: it must be one of {', '.join(map(repr, metrics))}")
-    if metric in jackknife.RANKING_METRICS:
-        if threshold is not None:
-            raise InputValueError(
-                f"{metric} covers all thresholds: leave threshold out, or choose the metric "
-                "'precision', 'recall' or 'f1'"
-            )
-        return [None] * len(names)
-    thresholds: list[float | None] = []
-    for name in names:
-        value = threshold.get(name) if isinstance(threshold, Mapping) else threshold
-        if value is None or math.isnan(value := real_number(value, "threshold")):
-            raise InputValueError(f"{metric} needs a threshold for {name!r}: one number, or a dict by model")
-        thresholds.append(value)
-    return thresholds
 
 
 def checked_names(models: Any, most: int = MAX_MODELS) -> tuple[str, ...]:

@@ -7,6 +7,7 @@ refused here raises an ``InputError``.
 from .._histogram import OMITTED
 from .arrays import Source, find_nulls, for_kernel
 from .batch import Batch, Rules, Task
+from .compared import checked_thresholds
 from .frames import column_names
 from .labels import BinaryLabels
 from .options import (
@@ -40,6 +41,7 @@ __all__ = [
     "checked_options",
     "checked_pins",
     "column_names",
+    "checked_thresholds",
     "find_nulls",
     "for_kernel",
     "groups",

@@ -1,61 +1,94 @@
-"""Whether a metric lies below a limit by more than sampling explains."""
+"""Whether a figure lies past a limit by more than sampling and binning explain."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from . import curve
-from .confidence import ap_interval, effective_positives, precision_interval, recall_interval
+from .confidence import ap_interval, precision_interval, recall_interval
 from .counts import Counts
-from .results import Interval
 from .step_ap import step_ap
+from .thresholds import rate_at
 
-Metric = Literal["average_precision", "precision", "recall"]
-METRICS: tuple[Metric, ...] = ("average_precision", "precision", "recall")
+#: Bounds this near to each other, or within a quarter of the reach of sampling, hold up no verdict.
+NARROW = 0.005
 
 
-class Judgement(NamedTuple):
+class Reading(NamedTuple):
+    """A figure, the certain bounds that binning leaves, and how far sampling reaches beyond each."""
+
     value: float
-    lower: float
-    upper: float
-    limit: float
-    is_below: bool
+    least: float
+    most: float
+    down: float = 0.0
+    up: float = 0.0
+
+    @classmethod
+    def exactly(cls, value: float) -> Reading:
+        return cls(value, value, value)
+
+    @property
+    def lower(self) -> float:
+        return self.least - self.down
+
+    @property
+    def upper(self) -> float:
+        return self.most + self.up
+
+    @property
+    def width(self) -> float:
+        return self.most - self.least
+
+    def less(self, amount: float) -> Reading:
+        return self._replace(value=self.value - amount, least=self.least - amount, most=self.most - amount)
+
+    def mirrored(self) -> Reading:
+        """For a figure that is worse when it is higher."""
+        return Reading(-self.value, -self.most, -self.least, self.up, self.down)
 
 
-def sample_size(counts: Counts, threshold: float | None) -> tuple[float, bool]:
-    """The effective number of positives, and whether any row reaches the threshold."""
-    flagged = threshold is None or not math.isnan(curve.at(counts, threshold).precision)
-    return round(effective_positives(counts), 6), flagged
+UNKNOWN = Reading.exactly(math.nan)
 
 
-def _measure(counts: Counts, metric: Metric, threshold: float | None, risk: float) -> tuple[float, Interval]:
-    confidence = 1 - 2 * risk
+def measure(counts: Counts, metric: str, threshold: float | None, confidence: float) -> Reading:
+    """Average precision, or precision or recall at a threshold."""
     if threshold is None:
-        return step_ap(counts).estimate, ap_interval(counts, confidence)
-    point = curve.at(counts, threshold)
-    if metric == "precision":
-        return point.precision, precision_interval(counts, point, confidence)
-    return point.recall, recall_interval(counts, point, confidence)
+        value, least, most = step_ap(counts)
+        centre, (lower, upper) = value, ap_interval(counts, confidence)
+    else:
+        point = curve.at(counts, threshold)
+        value, least, most = rate_at(counts, metric, threshold)
+        interval = precision_interval if metric == "precision" else recall_interval
+        centre, (lower, upper) = getattr(point, metric), interval(counts, point, confidence)
+    if math.isnan(centre):
+        return UNKNOWN
+    return Reading(value, least, most, min(centre - lower, least), min(upper - centre, 1 - most))
 
 
-def judge(
-    counts: Counts,
-    metric: Metric,
-    threshold: float | None,
-    limit: Counts | float,
-    tolerance: float,
-    risk: float,
-) -> Judgement:
-    """Compare with a floor, or with a reference less ``tolerance``. ``risk`` is that of a wrong "below".
+def mean(readings: Sequence[Reading]) -> Reading:
+    """Over the classes that have a value.
 
-    A reference is a sample too. The two intervals are joined as in Newcombe's interval for a difference:
-    the reach of this one upward and of the reference's downward add as squares.
+    A row that is taken for another class lowers both, so their errors add with twice the variance that
+    independent ones would, though never to more than their mean.
     """
-    value, (lower, upper) = _measure(counts, metric, threshold, risk)
-    level, reach = limit, 0.0
-    if isinstance(level, Counts):
-        level, interval = _measure(level, metric, threshold, risk)
-        reach = level - interval.lower
-    level -= tolerance
-    return Judgement(value, lower, upper, level, value + math.hypot(upper - value, reach) < level)
+    known = [each for each in readings if not math.isnan(each.value)]
+    if not known:
+        return UNKNOWN
+    value, least, most, down, up = zip(*known, strict=True)
+    reaches = (min(math.sqrt(2) * math.hypot(*side), sum(side)) for side in (down, up))
+    return Reading(*(total / len(known) for total in (sum(value), sum(least), sum(most), *reaches)))
+
+
+def verdict(reading: Reading, limit: Reading) -> Literal["below", "undecided", "not below"]:
+    """It is undecided if the order of the rows inside the bins would settle it.
+
+    A limit may be a sample too. The two intervals are joined as in Newcombe's interval for a difference:
+    the reach of this one upward and of the limit's downward add as squares.
+    """
+    reach = math.hypot(reading.up, limit.down)
+    if reading.most + reach < limit.least:
+        return "below"
+    is_wide = reading.width + limit.width > max(NARROW, reach / 4)
+    return "undecided" if is_wide and reading.least + reach < limit.most else "not below"

@@ -21,6 +21,7 @@ from ._rules import AlertRule
 from ._times import duration as duration
 from ._times import event_times as event_times
 from ._times import instant as instant
+from ._verdicts import STATES as STATES
 
 __all__ = [
     "OVERFLOW",

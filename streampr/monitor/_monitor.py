@@ -91,18 +91,18 @@ class Monitor(Queries):
         read_only: bool = False,
     ) -> None:
         given = {name: value for name, value in locals().items() if name in Settings._fields}
-        self._rules = checked_rules(alerts)
+        rules = checked_rules(alerts)
         self._clock: Callable[[], float] = lambda: clock.time()
-        choose = _chooser(given, self._rules)
+        choose = _chooser(given, rules)
         if path is None or (is_file(path) and not os.path.exists(path)):
             # Checked first, so that a mistake leaves no file behind.
-            choose = _chooser(choose({})._asdict(), self._rules)
+            choose = _chooser(choose({})._asdict(), rules)
         elif isinstance(pinned_thresholds, Iterator):  # the options are checked twice
             given["pinned_thresholds"] = checked_pins(pinned_thresholds)
         self._storage = Storage(backend := open_backend(path, read_only))
         try:
             warning = self._storage.open(choose, self._clock())
-            self._watch(self._rules)
+            self._watch(rules)
             if warning:
                 warnings.warn(warning, stacklevel=2)
         except BaseException:
@@ -112,7 +112,7 @@ class Monitor(Queries):
         weakref.finalize(self, backend.close).atexit = False
 
     def _watch(self, rules: tuple[AlertRule, ...]) -> None:
-        self._alerts, self._rules = Alerts(self._storage, rules), rules
+        self._alerts = Alerts(self._storage, rules)
         self._storage.before_expiry = self._alerts.keep_references
 
     def close(self) -> None:

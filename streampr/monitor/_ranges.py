@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from datetime import tzinfo
 from typing import Any
 
 from sortedcontainers import SortedSet
 
 from .._errors import InputValueError
-from ._times import duration, instant, spell_duration, spell_time
+from ._times import DAY, day_number, duration, instant, midnight, spell_duration, spell_time
 
 MAX_STEPS = 10_000
 
@@ -56,7 +58,7 @@ def resolve(start: Any, end: Any, last: Any, pane: int, now: float, kept: Sorted
     return first, stop
 
 
-def divide(span: Range, width: int, has_start: bool, has_end: bool, kept: SortedSet) -> list[Range]:
+def divide(span: Range, width: int, has_start: bool, has_end: bool, kept: Iterable[int]) -> list[Range]:
     """Steps of ``width`` panes from a given start, else up to a given end, else aligned to the epoch."""
     first, stop = span
     origin = first if has_start else first - (first - stop * has_end) % width
@@ -70,3 +72,22 @@ def divide(span: Range, width: int, has_start: bool, has_end: bool, kept: Sorted
             "pass a longer every, or a shorter range"
         )
     return [(start, min(start + width, stop) if has_end else start + width) for start in starts]
+
+
+def divide_in_zone(
+    span: Range, width: int, has_start: bool, has_end: bool, kept: Iterable[int], pane: int, zone: tzinfo
+) -> list[Range]:
+    """Likewise, but steps of whole days run from midnight to midnight in ``zone``."""
+    first, stop = span
+    if width * pane % DAY or first == stop:
+        return divide(span, width, has_start, has_end, kept)
+    days = day_number(first * pane, zone), day_number(stop * pane - 1, zone) + 1
+    steps = divide(
+        days, width * pane // DAY, has_start, has_end, (day_number(each * pane, zone) for each in kept)
+    )
+    edges = [[edge(midnight(day, zone), f"midnight in {zone}", pane) for day in step] for step in steps]
+    ends = (
+        (max(start, first) if has_start else start, min(end, stop) if has_end else end)
+        for start, end in edges
+    )
+    return [(start, end) for start, end in ends if start < end]

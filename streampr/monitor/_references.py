@@ -5,17 +5,19 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 from .._accumulators import PRAccumulator, from_bytes, from_states, state_of
+from .._errors import InputValueError
 from .._histogram import State
 from ._columns import Where
 from ._ranges import Range, edge
+from ._samples import Sample, Values, columns_of, read_samples
 from ._storage import View
-from ._sums import PaneSum
+from ._times import spell_time
 
-Values = tuple[str, ...]
+_COPY_VERSION = 2
 
 
 class Period(NamedTuple):
@@ -29,43 +31,62 @@ class Period(NamedTuple):
         return hashlib.sha256(json.dumps(self, sort_keys=True).encode()).hexdigest()[:32]
 
 
-class Reference(NamedTuple):
-    labelled: State
-    scored: State
-
-
 def period_span(times: tuple[float, float], pane: int) -> Range:
     return edge(times[0], "the reference's start", pane), edge(times[1], "the reference's end", pane)
 
 
-def _encode(state: State) -> str:
-    return base64.b64encode(from_states(PRAccumulator, [state]).to_bytes()).decode()
+def _encode(states: list[State]) -> list[str]:
+    return [base64.b64encode(from_states(PRAccumulator, [state]).to_bytes()).decode() for state in states]
 
 
-def _decode(text: str) -> State:
-    return state_of(from_bytes(base64.b64decode(text)))
+def _from_copy(copy: Any, columns: list[int]) -> dict[Values, Sample]:
+    def decode(texts: list[str]) -> list[State]:
+        return [state_of(from_bytes(base64.b64decode(texts[column]))) for column in columns]
+
+    # Version 1 was the bare list, with one state on each side.
+    slices = copy["slices"] if isinstance(copy, dict) else [(values, [a], [b]) for values, a, b in copy]
+    return {tuple(values): Sample.of(decode(labelled), decode(scored)) for values, labelled, scored in slices}
 
 
-def _from_panes(view: View, period: Period) -> Iterator[tuple[Values, PaneSum]]:
-    model = view.catalog.find(period.model)
-    groups = model.groups(period.where, period.by)
-    return zip(groups, view.panes.read(model, list(groups.values()), [period.span]), strict=True)
-
-
-def read_reference(view: View, period: Period) -> dict[Values, Reference] | None:
+def read_reference(view: View, period: Period, names: Sequence[str] | None) -> dict[Values, Sample] | None:
     """Each slice's rows in the period. None if retention has cut it and there is no copy."""
-    copy = view.session.note("reference", period.key)
+    model, copy = view.catalog.find(period.model), view.session.note("reference", period.key)
+    if names is None and model.classes:
+        raise InputValueError(f"model {model.name!r} has classes, so it is no reference for a binary one")
     if copy is not None:
-        return {tuple(values): Reference(*map(_decode, states)) for values, *states in copy}
+        return _from_copy(copy, columns_of(model, names))
     if period.span[0] < view.catalog.horizon:
         return None
-    return {values: Reference(each.labelled(), each.scored()) for values, each in _from_panes(view, period)}
+    groups = model.groups(period.where, period.by)
+    samples = read_samples(view, model, groups.values(), [period.span], names)
+    return {
+        values: Sample.of(each.labelled, each.scored, each.coverage)
+        for values, each in zip(groups, samples, strict=True)
+    }
+
+
+def needed_reference(view: View, period: Period, names: Sequence[str] | None) -> dict[Values, Sample]:
+    """Likewise for a query. A chart asks for the same one at every step, so the last is kept."""
+    asked, slices = view.cache.get("reference", (None, None))
+    if asked != (period, names):
+        slices = read_reference(view, period, names)
+        view.cache["reference"] = (period, names), slices
+    if slices is None:
+        kept = spell_time(view.catalog.horizon * view.catalog.settings.pane)
+        raise InputValueError(
+            f"the reference begins before {kept}, and retention has dropped what lay there: "
+            "pass a later period, or to drift() and estimate() an accumulator saved from window()"
+        )
+    return slices
 
 
 def keep_reference(view: View, period: Period, horizon: int) -> None:
     """Copy the period if moving the horizon here is about to cut it."""
     if view.catalog.horizon <= period.span[0] < horizon:
-        slices = read_reference(view, period) or {}
-        if any(len(reference.scored.keys) for reference in slices.values()):
-            copy = [(values, *map(_encode, reference)) for values, reference in slices.items()]
+        slices = read_reference(view, period, view.catalog.find(period.model).classes) or {}
+        if any(len(each.scored[0].keys) for each in slices.values()):
+            states = [
+                (values, _encode(each.labelled), _encode(each.scored)) for values, each in slices.items()
+            ]
+            copy = {"version": _COPY_VERSION, "model": period.model, "span": period.span, "slices": states}
             view.session.put_note("reference", period.key, copy)

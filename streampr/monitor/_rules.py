@@ -9,15 +9,34 @@ from typing import Any
 
 from .._errors import InputError, InputTypeError, InputValueError
 from .._input import real_number, whole_number
-from .._measures import shortfall
 from ._columns import as_name, read_where, slice_names
 from ._times import duration, instant
+
+#: Each metric, as a reason names it.
+METRICS = {
+    "average_precision": "Average precision",
+    "precision": "Precision",
+    "recall": "Recall",
+    "estimated_average_precision": "Estimated average precision",
+    "ks": "The scores' KS distance",
+    "psi": "The scores' PSI",
+    "n_predictions": "The number of predictions",
+}
+LABELLED_METRICS = ("average_precision", "precision", "recall")
+DRIFT_METRICS = ("ks", "psi")
 
 
 def _share(value: Any, name: str) -> float:
     number = real_number(value, name)
     if not 0 <= number <= 1:
         raise InputValueError(f"{name} is {value!r}: it must be from 0 to 1")
+    return number
+
+
+def _amount(value: Any, name: str) -> float:
+    number = real_number(value, name)
+    if not 0 <= number < math.inf:
+        raise InputValueError(f"{name} is {value!r}: it must be 0 or more, and finite")
     return number
 
 
@@ -32,19 +51,23 @@ def read_period(value: Any) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class AlertRule:
-    """An alert that fires when a metric is below its limit by more than sampling explains.
+    """An alert that fires when a metric is past its limit by more than sampling and binning explain.
 
     Once made, a rule holds its times and durations as seconds.
 
     Args:
         name: Tells the rule apart from others, also across restarts.
-        metric: ``"average_precision"``, ``"precision"`` or ``"recall"``.
+        metric: ``"average_precision"``, ``"precision"`` or ``"recall"``. Or one that needs no labels:
+            ``"estimated_average_precision"``, the drift ``"ks"`` or ``"psi"``, or ``"n_predictions"``.
         threshold: The deployed threshold, for precision and recall. The monitor pins it.
-        floor: The limit, as a number. Give this or ``reference``.
+        floor: The limit, as a number. Give this, ``reference`` or ``baseline``.
+        ceiling: The limit for drift, which also needs ``reference``.
         reference: A period ``(start, end)``: the limit is each slice's own value then, less ``tolerance``.
-        tolerance: How far below the reference is still fine.
+        tolerance: How far below the reference or the baseline is still fine.
+        baseline: Another model: the limit is its value in the same window, less ``tolerance``.
         reference_model: The model whose period it is, if not ``model``.
         model: The model to watch.
+        class_name: One class of a multiclass model, in place of the mean over all.
         where: Only rows of these slices.
         by: Slice names: one alert for each of their combinations.
         window: How much event time is judged, in whole panes.
@@ -57,7 +80,7 @@ class AlertRule:
 
     name: str
     _: KW_ONLY
-    metric: shortfall.Metric = "average_precision"
+    metric: str = "average_precision"
     threshold: float | None = None
     floor: float | None = None
     reference: tuple[Any, Any] | None = None
@@ -72,6 +95,9 @@ class AlertRule:
     min_coverage: float = 0.0
     false_alarm_rate: float = 0.0015
     stalled_after: Any = "7d"
+    ceiling: float | None = None
+    baseline: str | None = None
+    class_name: str | None = None
 
     def __post_init__(self) -> None:
         name = as_name(self.name, "an alert's name")
@@ -83,20 +109,40 @@ class AlertRule:
             raise type(error)(f"alert {name!r}: {error}") from None
 
     def _check_choices(self) -> None:
-        if self.metric not in shortfall.METRICS:
+        metric = self.metric
+        if not (isinstance(metric, str) and metric in METRICS):
             raise InputValueError(
-                f"metric is {self.metric!r:.80}: it must be one of {', '.join(map(repr, shortfall.METRICS))}"
+                f"metric is {metric!r:.80}: it must be one of {', '.join(map(repr, METRICS))}"
             )
-        if self.metric == "average_precision" and self.threshold is not None:
+        if metric in ("precision", "recall"):
+            if self.threshold is None:
+                raise InputValueError(f"{metric} needs threshold, the score from which the model says yes")
+        elif self.threshold is not None:
             raise InputValueError(
-                "average precision has no threshold: leave it out, or choose precision or recall"
+                f"{metric.replace('_', ' ')} has no threshold: leave it out, or choose precision or recall"
             )
-        if self.metric != "average_precision" and self.threshold is None:
-            raise InputValueError(f"{self.metric} needs threshold, the score from which the model says yes")
-        if (self.floor is None) == (self.reference is None):
-            raise InputValueError("give either floor, a number, or reference, a period")
-        if self.reference is None and (self.tolerance or self.reference_model is not None):
-            raise InputValueError("tolerance and reference_model go with reference, not with floor")
+        given = {
+            name for name in ("floor", "ceiling", "reference", "baseline") if getattr(self, name) is not None
+        }
+        if metric in DRIFT_METRICS and given != {"reference", "ceiling"}:
+            raise InputValueError(
+                f"for {metric} give reference, a period, and ceiling, the most drift that is fine"
+            )
+        if metric == "estimated_average_precision" and given - {"floor"} != {"reference"}:
+            raise InputValueError(
+                "the estimate needs reference, a labelled period, and may have floor or tolerance"
+            )
+        if metric == "n_predictions" and given - {"floor"}:
+            raise InputValueError("for n_predictions give only floor, the fewest that a window may have")
+        if metric in LABELLED_METRICS and (len(given) != 1 or "ceiling" in given):
+            raise InputValueError("give either floor, a number, or reference, a period, or baseline, a model")
+        has_fixed_limit = bool(given & {"floor", "ceiling"}) or not given
+        if (self.tolerance and has_fixed_limit) or (
+            self.reference is None and self.reference_model is not None
+        ):
+            raise InputValueError(
+                "tolerance and reference_model go with reference, not with floor or ceiling"
+            )
 
     def _checked_values(self) -> dict[str, Any]:
         checked = {
@@ -107,9 +153,14 @@ class AlertRule:
             "min_coverage": _share(self.min_coverage, "min_coverage"),
             "false_alarm_rate": real_number(self.false_alarm_rate, "false_alarm_rate"),
         }
+        if self.metric == "n_predictions":
+            checked["floor"] = 1.0
         optional: dict[str, Any] = {
             "threshold": real_number,
-            "floor": _share,
+            "floor": _amount if self.metric == "n_predictions" else _share,
+            "ceiling": _share if self.metric == "ks" else _amount,
+            "baseline": as_name,
+            "class_name": as_name,
             "reference": lambda value, _: read_period(value),
             "reference_model": as_name,
             "where": lambda value, _: read_where(value),
@@ -120,6 +171,8 @@ class AlertRule:
         for field, check in optional.items():
             if getattr(self, field) is not None:
                 checked[field] = check(getattr(self, field), field)
+        if checked.get("baseline") == checked["model"]:
+            raise InputValueError(f"baseline is {self.baseline!r}, the model itself: name the one to beat")
         if not 1e-9 <= self.false_alarm_rate <= 0.1:
             raise InputValueError(
                 f"false_alarm_rate is {self.false_alarm_rate!r}: it must be from 1e-9 to 0.1"

@@ -6,9 +6,10 @@ import math
 import numbers
 import re
 import warnings
-from datetime import date, datetime, timedelta, timezone
+from datetime import date, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 from numpy.typing import NDArray
@@ -90,7 +91,38 @@ def _parse(text: str) -> datetime:
     return datetime.fromisoformat(re.sub(r"(?:[zZ]| UTC)$", "+00:00", text))
 
 
-def _seconds(value: Any, name: str, place: str = "") -> float:
+def time_zone(value: Any) -> tzinfo:
+    if isinstance(value, tzinfo):
+        return value
+    if not isinstance(value, str):
+        raise InputTypeError(f"timezone is {value!r:.80}: pass a name such as 'Europe/Berlin', or a tzinfo")
+    try:
+        return ZoneInfo(value)
+    except (KeyError, ValueError, OSError):
+        raise InputValueError(
+            f"timezone is {value!r:.80}, which this system does not know: use a name such as 'Europe/Berlin' "
+            "(where none is known, install tzdata)"
+        ) from None
+
+
+def day_number(seconds: float, zone: tzinfo) -> int:
+    """The date in that zone, counted from 1970."""
+    return ((_EPOCH + timedelta(seconds=seconds)).astimezone(zone).date() - _EPOCH.date()).days
+
+
+def midnight(day: int, zone: tzinfo) -> float:
+    return _from_clock((_EPOCH + timedelta(days=day)).replace(tzinfo=None), zone)
+
+
+def _from_clock(value: datetime, zone: tzinfo) -> float:
+    """``zone`` is that of a time which names none."""
+    if value.tzinfo is None:
+        # A zone of pytz has the right offset only by its own method.
+        value = zone.localize(value) if hasattr(zone, "localize") else value.replace(tzinfo=zone)
+    return (value - _EPOCH).total_seconds()
+
+
+def _seconds(value: Any, name: str, place: str = "", zone: tzinfo = timezone.utc) -> float:
     """NaN for a missing time."""
     if isinstance(value, str):
         try:
@@ -100,13 +132,16 @@ def _seconds(value: Any, name: str, place: str = "") -> float:
                 f"{name} is {value!r:.80}{place}: as text, a time is ISO 8601, such as '2025-01-31T12:00:00Z'"
             ) from None
     if isinstance(value, np.datetime64):
-        return float(_from_datetime64(np.array([value]))[0])
+        seconds = float(_from_datetime64(np.array([value]))[0])
+        if zone is timezone.utc or not EARLIEST <= seconds <= LATEST:
+            return seconds
+        value = datetime(1970, 1, 1) + timedelta(seconds=seconds)
     if isinstance(value, date):
         if value != value:
             return math.nan
         if not isinstance(value, datetime):
             value = datetime(value.year, value.month, value.day)
-        return ((value if value.tzinfo else value.replace(tzinfo=timezone.utc)) - _EPOCH).total_seconds()
+        return _from_clock(value, zone)
     if isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool | np.timedelta64):
         return _as_float(value)
     if value is None:
@@ -143,8 +178,8 @@ def _fault(seconds: float, latest: float) -> str:
     return f"{seconds:g} epoch seconds, beyond the year 3000"
 
 
-def instant(value: Any, name: str) -> float:
-    seconds = _seconds(value, name)
+def instant(value: Any, name: str, zone: tzinfo = timezone.utc) -> float:
+    seconds = _seconds(value, name, zone=zone)
     if not EARLIEST <= seconds <= LATEST:
         raise InputValueError(f"{name} is {_fault(seconds, LATEST)}")
     _warn_of_dates(np.array([seconds]), name)

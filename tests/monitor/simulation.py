@@ -1,9 +1,10 @@
 """Seeded streams through a real monitor's alerts: how often they fire without cause, how soon with one."""
 
 import numpy as np
+from scipy import optimize
 
 from streampr.monitor import AlertRule, Monitor
-from tests.monitor.common import DAY, T0, rows_with_ap
+from tests.monitor.common import DAY, HOUR, T0, rows_with_ap, separation
 
 LIMITS = ("floor", "reference")
 
@@ -42,3 +43,40 @@ def detections(runs, seed=0, **options):
     rng = np.random.default_rng(seed)
     results = [run(rng, [0.7, 0.7], **options) for _ in range(runs)]
     return {name: float(np.mean([each[name].any() for each in results])) for name in LIMITS}
+
+
+def two_models(rng, rows, prevalence, correlation, gaps, panes):
+    """Labels, both models' scores of the same rows, and their times over this many hours."""
+    y, shared, own = rng.random(rows) < prevalence, rng.normal(size=rows), rng.normal(size=rows)
+    noises = shared, correlation * shared + np.sqrt(1 - correlation**2) * own
+    scores = {name: noise + gap * y for name, noise, gap in zip(("old", "new"), noises, gaps, strict=True)}
+    return y, scores, T0 + rng.random(rows) * panes * HOUR
+
+
+def log_two(monitor, y, scores, times, by_id):
+    for name, score in scores.items():
+        if by_id:
+            monitor.log_predictions(np.arange(len(y)), score, time=times, model=name)
+        else:
+            monitor.update(y, score, time=times, model=name)
+    if by_id:
+        monitor.log_labels(np.arange(len(y)), y)
+
+
+def population_ap(gap):
+    return optimize.brentq(lambda ap: separation(ap, 0.1) - gap, 0.2, 0.99)
+
+
+def comparisons(runs, positives, correlation, panes, by_id, gaps=(2.0, 2.2), seed=0):
+    """The share of intervals that hold the true difference, and their mean width over the right one."""
+    rng = np.random.default_rng(seed)
+    truth, results = population_ap(gaps[1]) - population_ap(gaps[0]), []
+    for _ in range(runs):
+        with Monitor() as monitor:
+            log_two(monitor, *two_models(rng, positives * 10, 0.1, correlation, gaps, panes), by_id)
+            result = monitor.compare("old", "new")
+        results.append([result[key] for key in ("difference", "lower", "upper")])
+    difference, lower, upper = np.transpose(results)
+    return float(np.mean((lower <= truth) & (truth <= upper))), float(
+        np.mean(upper - lower) / (3.92 * difference.std())
+    )

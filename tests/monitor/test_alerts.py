@@ -152,6 +152,11 @@ def test_an_alarm_ends_with_its_rule(opened):
         ({"false_alarm_rate": "0.01"}, "must be a number"),
         ({"min_positives": 0}, "at least 1"),
         ({"by": ["c", "c"]}, "twice"),
+        ({"baseline": "v1"}, "either floor"),
+        ({"floor": None, "baseline": "default"}, "the model itself"),
+        ({"metric": "ks", "threshold": None}, "give reference, a period, and ceiling"),
+        ({"metric": "estimated_average_precision", "threshold": None}, "needs reference"),
+        ({"metric": "n_predictions", "threshold": None, "floor": -1}, "0 or more"),
     ],
 )
 def test_bad_rules_change_nothing(opened, options, message):

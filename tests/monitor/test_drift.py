@@ -73,6 +73,17 @@ def test_the_estimate_follows_a_shift_of_the_inputs_and_is_blind_to_concept_drif
     assert monitor.estimate(T0 + DAY, reference=FIRST_DAY) == estimate
 
 
+def test_the_estimate_has_an_interval_and_rates_at_a_threshold(opened):
+    rng = np.random.default_rng(0)
+    old, new = rng.normal(-3, 2, 30_000), rng.normal(-2.5, 2.5, 20_000)
+    y_old, y_new = (rng.random(len(each)) < special.expit(each) for each in (old, new))
+    estimate = fill(opened(), old, new, y_old).estimate(T0 + DAY, reference=FIRST_DAY, threshold=0)
+    lower, upper = (estimate[f"estimated_average_precision_{end}"] for end in ("lower", "upper"))
+    assert lower < average_precision_score(y_new, new) < upper < lower + 0.08
+    assert estimate["estimated_precision"] == pytest.approx(y_new[new >= 0].mean(), abs=0.025)
+    assert estimate["estimated_recall"] == pytest.approx((new[y_new] >= 0).mean(), abs=0.025)
+
+
 def test_nothing_to_compare_gives_none_and_a_lost_reference_an_error(opened):
     monitor = fill(opened(), [0.1, 0.9], [0.5])
     results = monitor.drift(T0 + 2 * DAY, reference=FIRST_DAY), monitor.estimate(reference=FIRST_DAY)

@@ -1,0 +1,241 @@
+"""Two models over the panes that both cover. The groups that pair them are panes, or the join's own rows."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._errors import InputValueError
+from .._histogram import Floats, Histogram, Rows, ScoreDtype, State, merge_states
+from .._measures import Bounded, Counts, comparison, confidence, curve, defined, jackknife, shortfall
+from ._catalog import Model
+from ._ranges import Range
+from ._reports import Report, times
+from ._samples import Sample, columns_of, nothing, read_samples, total_coverage
+from ._storage import View
+from ._view import Joined
+
+#: From this many groups of panes, Student's interval is within a tenth of the one that rows would give.
+_ENOUGH_PANES = 16
+#: With fewer, it is so wide that pairing gains nothing.
+_FEWEST_PANES = 5
+_MAX_JOINED = 500_000
+#: The join's rows serve if they are this share of the labelled rows of the model that has fewer.
+_JOINED_SHARE = 0.95
+_JOINED_BINS = 65_536
+
+
+class Contender(NamedTuple):
+    model: Model
+    slots: list[int]
+    threshold: float | None
+
+
+class Pairing(NamedTuple):
+    """The baseline first. ``span`` is None if they share no rows."""
+
+    span: Range | None
+    samples: tuple[Sample, Sample]
+    spreads: tuple[jackknife.Jackknife, jackknife.Jackknife]
+    paired: bool
+
+
+def check_comparable(baseline: Model, candidate: Model) -> None:
+    if baseline.panes and candidate.panes and set(baseline.classes or ()) != set(candidate.classes or ()):
+        raise InputValueError(f"models {baseline.name!r} and {candidate.name!r} do not have the same classes")
+
+
+def _shared_runs(first: Model, second: Model, span: Range, block: int) -> list[Range]:
+    """About 32 runs of the panes that both have. No run holds a pane that only one has."""
+    panes = [set(model.panes.irange(span[0], span[1] - 1)) for model in (first, second)]
+    shared = panes[0] & panes[1]
+    width = -(-len(shared) // jackknife.GROUPS)
+    width = -(-width // block) * block if 2 * width > block else width  # whole roll-ups are cheaper to read
+    runs: list[Range] = []
+    last = None
+    for pane in sorted(panes[0] | panes[1]):
+        group = pane // width if pane in shared else None
+        if group is not None:
+            runs.append((runs.pop()[0] if group == last else pane, pane + 1))
+        last = group
+    return runs
+
+
+def _read_runs(view: View, side: Contender, runs: list[Range], names: Sequence[str] | None) -> list[Sample]:
+    steps, wanted = list(pairwise(sorted({edge for run in runs for edge in run}))), set(runs)
+    samples = read_samples(view, side.model, [side.slots], steps, names)
+    return [sample for step, sample in zip(steps, samples, strict=True) if step in wanted]
+
+
+def _sum(samples: list[Sample], columns: int) -> Sample:
+    if not samples:
+        return nothing(columns)
+    return Sample(
+        lambda: list(map(merge_states, zip(*(each.labelled for each in samples), strict=True))),
+        lambda: list(map(merge_states, zip(*(each.scored for each in samples), strict=True))),
+        total_coverage(samples),
+    )
+
+
+def count_joined(
+    joined: Joined, scores: Floats, column: int, dtype: ScoreDtype = "float64", threshold: float | None = None
+) -> State:
+    """One class of the join's rows, by one model's scores."""
+    labels, scores = (
+        (joined.labels, scores) if scores.ndim == 1 else (joined.labels == column, scores[:, column])
+    )
+    histogram = Histogram(_JOINED_BINS, () if threshold is None else (threshold,), adaptive=True)
+    histogram.add(
+        Rows(labels.astype(np.uint8)[:, None], scores.astype(np.float64)[:, None], dtype, joined.weights)
+    )
+    return histogram.state()
+
+
+def _of_joined(
+    joined: Joined, side: int, column: int, dtype: ScoreDtype, metric: str, threshold: float | None
+) -> jackknife.Jackknife:
+    def count(rows: Any) -> State:
+        some = Joined._make(None if each is None else each[rows] for each in joined)
+        return count_joined(some, (some.first, some.second)[side], column, dtype, threshold)
+
+    groups = np.random.default_rng(0).integers(jackknife.GROUPS, size=len(joined.labels))
+    parts = [count(np.flatnonzero(groups == group)) for group in range(jackknife.GROUPS)]
+    return jackknife.jackknife(count(slice(None)), parts, metric, threshold)
+
+
+def _variance(counts: Counts, metric: str, threshold: float | None) -> float:
+    """Of one model's value, for independent rows."""
+    if metric == "average_precision":
+        return confidence.ap_standard_error(counts) ** 2
+    if threshold is None:  # DeLong's, from each row's share of the other class that it outranks
+        variance = 0.0
+        sides = counts.positive / counts.n_positive, counts.negative / counts.n_negative
+        sizes = confidence.effective_positives(counts), counts.n_negative / counts.typical_negative_weight
+        for own, other, size in zip(sides, sides[::-1], sizes, strict=True):
+            beaten = np.cumsum(other) - other / 2
+            variance += float(own @ np.square(beaten - own @ beaten)) / size
+        return variance
+    point = curve.at(counts, threshold)
+    sizes = confidence.precision_size(counts, point), confidence.recall_size(counts, point)
+    if metric != "f1":
+        rate = getattr(point, metric)
+        return rate * (1 - rate) / (sizes[metric == "recall"] or math.nan)
+    # F1 is 2J / (1 + J), where J is the share of true positives among all but the true negatives.
+    share = point.f1 / (2 - point.f1)
+    return 4 * share * (1 - share) / (1 + share) ** 4 / max(sizes)
+
+
+def _unpaired(counts: Counts, metric: str, threshold: float | None) -> jackknife.Jackknife:
+    """Groups that show no spread, so that all of it is the model's own variance."""
+    alone, many = jackknife.jackknife(counts.state, [], metric, threshold), np.ones(1000)
+    variance = (
+        0.0
+        if math.isnan(alone.value.estimate)
+        else _variance(counts, metric, threshold) + 0.5 / max(alone.size, 1) ** 2
+    )
+    return alone._replace(left_out=0 * many, weights=many, scarce_weights=many, unseen=variance)
+
+
+def _macro(classes: list[jackknife.Jackknife], paired: bool) -> jackknife.Jackknife:
+    known = [each for each in classes if not math.isnan(each.value.estimate)]
+    if len(known) < 2:
+        return (known or classes)[0]
+    # A class whose positives all lie in one group has no value without it. It then counts as a miss.
+    left_out = np.mean([np.nan_to_num(each.left_out) for each in known], axis=0)
+    return jackknife.Jackknife(
+        Bounded(*np.mean([each.value for each in known], axis=0).tolist()),
+        left_out,
+        known[0].weights,
+        np.sum([each.scarce_weights for each in known], axis=0),
+        known[0].scarce,
+        sum(each.size for each in known),
+        sum(each.unseen for each in known) / len(known) ** 2 * (1 if paired else 2),
+        hash(tuple(each.fingerprint for each in known)),
+        sum(each.crowding for each in known) / len(known),
+    )
+
+
+def pair_up(
+    view: View, sides: tuple[Contender, Contender], span: Range, names: Sequence[str] | None, metric: str
+) -> Pairing:
+    """``names`` are the classes to average over."""
+    first, second = sides
+    runs = _shared_runs(first.model, second.model, span, view.catalog.settings.block)
+    read = zip(runs, *(_read_runs(view, side, runs, names) for side in sides), strict=True)
+    kept = [(run, pair) for run, *pair in read if all(each.coverage.predictions for each in pair)]
+    shared = (kept[0][0][0], kept[-1][0][1]) if kept else None
+    columns = columns_of(first.model, names)
+    groups = [[pair[side] for _, pair in kept] for side in (0, 1)]
+    samples = _sum(groups[0], len(columns)), _sum(groups[1], len(columns))
+    panes = min(comparison.effective_number(np.array([each.n_positive for each in side])) for side in groups)
+
+    joined = None
+    if shared and panes < _ENOUGH_PANES:
+        needed = _JOINED_SHARE * min(each.coverage.labelled for each in samples)
+        if 0 < needed <= _MAX_JOINED:
+            joined = view.joined(first.model, first.slots, second.model, second.slots, shared, _MAX_JOINED)
+        joined = joined if joined is not None and len(joined.labels) >= needed else None
+    paired = joined is not None or round(panes, 1) >= _FEWEST_PANES - 0.5
+
+    def spread(side: int, place: int) -> jackknife.Jackknife:
+        counts, threshold = samples[side].counts[place], sides[side].threshold
+        if joined is not None:
+            return _of_joined(
+                joined, side, columns[place], counts.state.dtype or "float64", metric, threshold
+            )
+        if paired:
+            return jackknife.jackknife(
+                counts.state, [each.labelled[place] for each in groups[side]], metric, threshold
+            )
+        return _unpaired(counts, metric, threshold)
+
+    baseline, candidate = (
+        _macro([spread(side, place) for place in range(len(columns))], paired) for side in (0, 1)
+    )
+    return Pairing(shared, samples, (baseline, candidate), paired)
+
+
+def report(pairing: Pairing, models: tuple[str, str], metric: str, level: float, pane: int) -> Report:
+    found = comparison.compare_models(models, *pairing.spreads, metric, level, "panes")
+    difference = comparison.difference(*pairing.spreads)
+    notes, biased = [found.note], any(sample.bias for sample in pairing.samples)
+    verdict = "better" if found.lower > 0 else "worse" if found.upper < 0 else "no_clear_difference"
+    unbinned = difference.without_binning().interval(level)
+    hidden_by_bins = difference.most - difference.least > max(
+        shortfall.NARROW, (unbinned.upper - unbinned.lower) / 4
+    )
+    too_few = not min(round(each.size, 6) for each in pairing.spreads) >= comparison.FEW_ROWS
+    if (
+        biased
+        or too_few
+        or math.isnan(found.difference)
+        or (verdict == "no_clear_difference" and hidden_by_bins)
+    ):
+        verdict = "cannot_judge"
+    if pairing.span is None:
+        notes = ["The two models have no rows in the same panes here."]
+    elif biased:
+        notes.append(
+            "The labels are biased: which rows have one depends on the score, which can favour either model."
+        )
+    elif not pairing.paired and not math.isnan(found.difference):
+        notes.append(
+            "There are too few panes, and no joined rows, to pair them: a small difference may be missed."
+        )
+    return {
+        **times(pairing.span, pane),
+        "baseline": models[0],
+        "candidate": models[1],
+        "metric": metric,
+        "baseline_value": defined(found.values[0]),
+        "candidate_value": defined(found.values[1]),
+        **{name: defined(getattr(found, name)) for name in ("difference", "lower", "upper", "p_value")},
+        "paired": pairing.paired,
+        "labels_biased": biased,
+        "verdict": verdict,
+        "note": " ".join(filter(None, notes)) or None,
+    }

@@ -1,0 +1,138 @@
+"""``Sample``: what some slices hold in some panes, with a histogram for each class that is asked about."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+
+from .._errors import InputValueError
+from .._histogram import State
+from .._measures import Counts, confidence, ranges, selection, shortfall
+from ._catalog import Model
+from ._ranges import Range
+from ._storage import View
+from ._sums import Coverage, PaneSum
+
+#: A value for each name of ``by``.
+Values = tuple[str, ...]
+
+
+class Sample:
+    def __init__(
+        self,
+        labelled: Callable[[], list[State]],
+        scored: Callable[[], list[State]],
+        coverage: Coverage | None,
+    ) -> None:
+        """The histograms are counted on first use. ``coverage`` is None where only they were kept."""
+        self._labelled, self._scored, self._coverage = labelled, scored, coverage
+        #: The scores that ``with_ties`` took whole bins to be.
+        self.ties: list[float] = []
+
+    @classmethod
+    def of(cls, labelled: list[State], scored: list[State], coverage: Coverage | None = None) -> Sample:
+        return cls(lambda: labelled, lambda: scored, coverage)
+
+    @classmethod
+    def of_panes(cls, total: PaneSum, columns: Sequence[int]) -> Sample:
+        return cls(
+            lambda: list(map(total.labelled, columns)),
+            lambda: list(map(total.scored, columns)),
+            total.coverage(),
+        )
+
+    @property
+    def coverage(self) -> Coverage:
+        return self._coverage or Coverage(0, 0, 0, 0)
+
+    @cached_property
+    def counts(self) -> list[Counts]:
+        """Of the labelled rows."""
+        return [Counts(state) for state in self._labelled()]
+
+    @property
+    def labelled(self) -> list[State]:
+        return [counts.state for counts in self.counts]
+
+    @cached_property
+    def scored(self) -> list[State]:
+        """Of all rows that have a score."""
+        return self._scored()
+
+    @property
+    def n_positive(self) -> float:
+        return sum(counts.n_positive for counts in self.counts)
+
+    @property
+    def positive_rows(self) -> float:
+        """How many positives were seen, whatever they weigh."""
+        return round(sum(map(confidence.positive_rows, self.counts)), 6)
+
+    @property
+    def scored_weight(self) -> float:
+        return self.scored[0].total() - self.scored[0].missed
+
+    @cached_property
+    def bias(self) -> selection.Bias | None:
+        if self._coverage and self._coverage.share in (None, 0, 1) and self.counts[0].is_unweighted:
+            return None
+        return next(filter(None, map(selection.label_bias, self.counts, self.scored)), None)
+
+    def measure(self, metric: str, threshold: float | None, confidence: float) -> shortfall.Reading:
+        return shortfall.mean(
+            [shortfall.measure(each, metric, threshold, confidence) for each in self.counts]
+        )
+
+    def value(self, metric: str = "average_precision", threshold: float | None = None) -> float:
+        return self.measure(metric, threshold, 0.5).value
+
+    def with_ties(self, witnesses: Callable[[], Iterable[Sample]]) -> Sample:
+        """With the heavy bins closed in which other rows show one repeated score."""
+        sides, ties = [], []
+        for states in (self.labelled, self.scored):
+            closed = [
+                ranges.with_ties(state, (each.scored[column] for each in witnesses()))
+                for column, state in enumerate(states)
+            ]
+            sides.append([state for state, _ in closed])
+            ties += [score for _, scores in closed for score in scores]
+        sample = Sample.of(sides[0], sides[1], self._coverage)
+        sample.ties = ties
+        return sample
+
+
+def total_coverage(samples: Sequence[Sample]) -> Coverage:
+    return Coverage(*map(sum, zip(*(each.coverage for each in samples), strict=True)))
+
+
+def nothing(columns: int) -> Sample:
+    return Sample.of([State(None)] * columns, [State(None)] * columns)
+
+
+def columns_of(model: Model, names: Sequence[str] | None) -> list[int]:
+    """The histograms of these classes, or of all. A binary model has one, and no names."""
+    if names is None:
+        return list(range(len(model.classes or "1")))
+    if model.classes is None:
+        if model.panes:
+            raise InputValueError(f"model {model.name!r} has no classes: it gives one score for each row")
+        return [0] * len(names)
+    places = {name: place for place, name in enumerate(model.classes)}
+    for name in names:
+        if name not in places:
+            has = ", ".join(map(repr, model.classes[:20]))
+            raise InputValueError(f"model {model.name!r} has no class named {name!r}: it has {has}")
+    return [places[name] for name in names]
+
+
+def class_names(model: Model, class_name: str | None) -> tuple[str, ...] | None:
+    """The classes that a question is about: one, all of the model's, or None for a binary model."""
+    return model.classes if class_name is None else (class_name,)
+
+
+def read_samples(
+    view: View, model: Model, groups: Iterable[list[int]], steps: Sequence[Range], names: Sequence[str] | None
+) -> Iterator[Sample]:
+    """For each group of slots in turn, a sample for each step. Use each while the view is open."""
+    columns = columns_of(model, names)
+    return (Sample.of_panes(total, columns) for total in view.panes.read(model, list(groups), steps))
