@@ -30,12 +30,17 @@ class Together(Generic[Record]):
         try:
             self._unfinished = step, adds, record
             step(0)
-            self.read()
+            taken = histograms[0].adds != adds[0]
+            if taken:
+                for index in range(1, len(adds)):
+                    step(index)
+                self._record = record
+            self._unfinished = None
         except BaseException:
             # Now, while the caller's arrays are as they were.
             self.read()
             raise
-        return histograms[0].adds != adds[0]
+        return taken
 
     def read(self) -> tuple[Sequence[Histogram], Record]:
         if self._unfinished:

@@ -17,7 +17,7 @@ from .confidence import effective_positives, precision_size, recall_size
 from .counts import Counts
 from .curve import at, locate
 from .roc import roc_auc
-from .step_ap import Bounded, precisions, step_ap
+from .step_ap import Bounded, step_ap
 from .thresholds import rate_at
 
 GROUPS = 32
@@ -52,12 +52,12 @@ def _value(counts: Counts, metric: str, threshold: float | None) -> Bounded:
 
 
 def _widths(counts: Counts, metric: str) -> Floats:
-    """What each bin leaves open of a ranking metric."""
+    """About what each bin leaves open of a ranking metric."""
     widths = counts.positive / counts.n_positive * counts.is_open
     if metric == "roc_auc":
         return widths * (counts.negative / counts.n_negative)
-    _, lowest, highest = precisions(counts)
-    return widths * (highest - lowest)
+    first = np.maximum(counts.tp + counts.fp_above, math.ulp(0))
+    return widths * (counts.tp / first) * (counts.negative / (counts.tp + counts.fp))
 
 
 def _variance_inside_bins(counts: Counts, metric: str, threshold: float | None) -> float:

@@ -27,7 +27,8 @@ def _draw(ax: Axes, row: int, result: Comparison) -> str:
         [result.lower, result.upper], [row, row], "|:" if result.note else "|-", color=colour, linewidth=2
     )
     ax.plot([result.difference], [row], "o", color=colour, markerfacecolor="white" if result.note else colour)
-    figures = f"{result.difference:+.3g} ({result.lower:+.2g} to {result.upper:+.2g})"
+    digits = max(3, -math.floor(math.log10((result.upper - result.lower) / 10 or 1)))
+    figures = f"{result.difference:+.{digits}f} ({result.lower:+.{digits}f} to {result.upper:+.{digits}f})"
     return figures + (f"\n{result.note.partition(':')[0]}" if result.note else "")
 
 
