@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import hashlib
 import json
 from collections import Counter
@@ -11,8 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._errors import InputValueError
 from .._files import (
     Chunk,
+    ClassColumn,
     FileColumn,
     FileReader,
     GroupColumn,
@@ -22,9 +25,10 @@ from .._files import (
     TimeColumn,
     WeightColumn,
 )
-from .._server import TOKEN_VARIABLE, Config, apply
-from .._wire import Endpoint, LabelledRows, LateLabels, Message, Predictions, encode
-from ..monitor import Feed, StoreLockedError
+from .._server import Config, apply
+from .._wire import MAX_SCORES, LabelledRows, LateLabels, Message, Predictions
+from ..monitor import Feed
+from . import operations
 
 _BATCH_ROWS = 10_000
 
@@ -39,10 +43,13 @@ class Recipe(NamedTuple):
     """The names of the columns to read, and what holds for every row."""
 
     id: str | None
-    score: str | None
+    scores: list[str]
+    classes: list[str] | None
     label: str | None
     time: str | None
     weight: str | None
+    label_time: str | None
+    task: str
     model_column: str | None
     slices: dict[str, str]
     model: str
@@ -52,47 +59,29 @@ class Recipe(NamedTuple):
 @contextmanager
 def into_database(path: str, config: Config) -> Iterator[Destination]:
     """One transaction: after an error, the database is as it was."""
-    try:
+    with operations.advising_url():
         monitor = config.open_monitor(path)
-    except StoreLockedError:
-        raise ValueError(
-            f"{path} is in use by another writer: if that is a service, give its --url"
-        ) from None
     with monitor, Feed(monitor).transaction():
         yield Destination(monitor.options, lambda message: apply(message, monitor))
 
 
 @contextmanager
-def into_service(url: str, config: Config) -> Iterator[Destination]:
-    token = config.token()
-    service = Endpoint(url, "--url", {"Authorization": f"Bearer {token}"} if token else {}, timeout=300)
+def into_service(args: argparse.Namespace) -> Iterator[Destination]:
     sent = 0
-
-    def ask(route: str, body: bytes | None, wanted: str) -> Any:
-        response, answer = service.fetch("POST" if body else "GET", f"/v1/{route}", body)
-        status = response.status_code
-        try:
-            reply = json.loads(answer)[wanted if status == 200 else "error"]
-        except (ValueError, KeyError, TypeError):
-            raise ValueError(f"{url} is not a streampr service: it answered with status {status}") from None
-        if status == 401:
-            raise ValueError(f"the service needs its token: set {TOKEN_VARIABLE} to it")
-        if status != 200:
-            raise ValueError(f"the service refused: {reply}")
-        return reply
 
     def write(message: Message) -> int:
         nonlocal sent
-        changed = ask(message.kind, encode(message), "changed")
+        changed = service.apply(message)
         sent += len(message)
         return changed
 
     try:
-        yield Destination(ask("status", None, "options"), write)
+        with operations.remote(args) as service:
+            yield Destination(service.options, write)
     except (ValueError, OSError) as error:
         if not sent:
             raise
-        raise ValueError(
+        raise InputValueError(
             f"{error}. The {sent:,} rows already sent are kept, and a second run will not count them twice"
         ) from None
 
@@ -104,50 +93,72 @@ def load(reader: FileReader, recipe: Recipe, target: Destination) -> dict[str, d
     totals: dict[str, dict[str, int]] = {}
     ignore_index = target.options["ignore_index"]
     for kind, fields in _messages(reader, recipe, ignore_index):
-        if "label" in fields and ignore_index == 0:
-            fields["label"] = np.where(fields["label"], 1, -1)  # the monitor would skip False
-        total = totals.setdefault(kind.kind, {"received": 0, "changed": 0})
-        total["changed"] += target.write(kind(**fields))
-        total["received"] += len(fields[kind.per_row[0]])
+        if recipe.classes:
+            fields["classes"] = recipe.classes
+        if "label" in fields and recipe.classes:
+            fields["label"] = np.array(recipe.classes, object)[fields["label"]]
+        elif "label" in fields:
+            positive = fields["label"] > 0
+            # With an ignore_index of 0, the monitor would skip False.
+            fields.update(label=np.where(positive, 1, -1) if ignore_index == 0 else positive, pos_label=True)
+        total, message = totals.setdefault(kind.kind, {"received": 0, "changed": 0}), kind(**fields)
+        total["changed"] += target.write(message)
+        total["received"] += len(message)
     return totals
+
+
+def _columns(recipe: Recipe, ignore_index: Any) -> dict[str, FileColumn]:
+    def labels(name: str) -> FileColumn:
+        optional: Any = {"ignored": ignore_index, "allow_empty": bool(recipe.id)}
+        if recipe.classes:
+            return ClassColumn(name, recipe.classes, **optional)
+        return LabelColumn(name, recipe.pos_label, **optional)
+
+    readers: dict[str, Any] = {
+        "id": IdColumn,
+        "label": labels,
+        "time": TimeColumn,
+        "weight": lambda name: WeightColumn(name, allow_empty=bool(recipe.id)),
+        "label_time": lambda name: TimeColumn(name, allow_empty=True),
+        "model_column": GroupColumn,
+    }
+    return {field: make(name) for field, make in readers.items() if (name := getattr(recipe, field))}
 
 
 def _messages(
     reader: FileReader, recipe: Recipe, ignore_index: Any
 ) -> Iterator[tuple[type[Message], dict[str, Any]]]:
-    readers: dict[str, Any] = {
-        "id": IdColumn,
-        "score": ScoreColumn,
-        "label": lambda name: LabelColumn(
-            name, recipe.pos_label, ignored=ignore_index, allow_empty=bool(recipe.id)
-        ),
-        "time": TimeColumn,
-        "weight": WeightColumn,
-        "model_column": GroupColumn,
-    }
-    columns = {field: make(name) for field, make in readers.items() if (name := getattr(recipe, field))}
+    """Their labels are still the file reader's codes, of which a negative one is no label."""
+    columns, scores = _columns(recipe, ignore_index), [ScoreColumn(name) for name in recipe.scores]
     slices = {name: GroupColumn(column) for name, column in recipe.slices.items()}
+    # A score takes about 20 bytes of a request.
+    size = min(_BATCH_ROWS, MAX_SCORES // 2 // max(len(scores), 1))
     seen: Counter[str] = Counter()
-    for chunk in reader.read([*columns.values(), *slices.values()]):
+    for chunk in reader.read([*scores, *columns.values(), *slices.values()]):
         values, groups = _arrays(chunk, columns), _arrays(chunk, slices)
         models = values.pop("model_column", None)
-        labels = values.pop("label") if recipe.id and recipe.label else None
-        for model, rows in _batches(len(chunk), models, recipe.model) if recipe.score else ():
+        names = {"label": "label", "weight": "weight", "label_time": "time"} if recipe.id else {}
+        late = {field: values.pop(name) for name, field in names.items() if name in values}
+        if scores:
+            score = np.column_stack([chunk[each] for each in scores]) if recipe.classes else chunk[scores[0]]
+            values = {"score": score, **values}
+        for model, rows in _batches(len(chunk), models, recipe.model, size) if scores else ():
             if not recipe.id and not len(rows := rows[values["label"][rows] >= 0]):
                 continue
             fields = {field: array[rows] for field, array in values.items()}
             sliced = {name: array[rows] for name, array in groups.items()}
-            if not recipe.id:
-                fields["label"] = fields["label"] > 0
+            if recipe.id:
+                fields["task"] = recipe.task
+            else:
                 # Rows without ids are known by their content. Equal batches in one run are numbered.
                 digest = _digest(model, [*fields.items(), *sorted(sliced.items())])
                 seen[digest] += 1
                 fields["batch_id"] = f"backfill-{digest}-{seen[digest]}"
-                fields["pos_label"] = True
-            yield Predictions if recipe.id else LabelledRows, {**fields, "model": model, "slices": sliced}
-        if labels is not None:
-            for rows in _split(np.flatnonzero(labels >= 0)):
-                yield LateLabels, {"id": values["id"][rows], "label": labels[rows] > 0, "pos_label": True}
+            fields.update(model=model, slices=sliced, dtype=score.dtype.name)
+            yield Predictions if recipe.id else LabelledRows, fields
+        for rows in _split(np.flatnonzero(late["label"] >= 0), size) if late else ():
+            fields = {field: array[rows] for field, array in late.items()}
+            yield LateLabels, {**fields, "id": values["id"][rows], "task": recipe.task}
 
 
 def _arrays(chunk: Chunk, columns: Mapping[str, FileColumn]) -> dict[str, Any]:
@@ -157,18 +168,19 @@ def _arrays(chunk: Chunk, columns: Mapping[str, FileColumn]) -> dict[str, Any]:
         if isinstance(column, GroupColumn):
             array = column.texts(array)
         elif isinstance(column, TimeColumn):
-            array = array.astype("datetime64[us]").astype(np.int64) / 1e6
+            seconds = array.astype("datetime64[us]").astype(np.int64) / 1e6
+            array = np.where(np.isnat(array), np.nan, seconds)
         arrays[field] = array
     return arrays
 
 
-def _split(rows: Any) -> list[Any]:
-    return [rows[start : start + _BATCH_ROWS] for start in range(0, len(rows), _BATCH_ROWS)]
+def _split(rows: Any, size: int) -> list[Any]:
+    return [rows[start : start + size] for start in range(0, len(rows), size)]
 
 
-def _batches(size: int, models: Any, model: str) -> Iterator[tuple[str, Any]]:
+def _batches(n_rows: int, models: Any, model: str, size: int) -> Iterator[tuple[str, Any]]:
     for name in [model] if models is None else dict.fromkeys(models):
-        for rows in _split(np.arange(size) if models is None else np.flatnonzero(models == name)):
+        for rows in _split(np.arange(n_rows) if models is None else np.flatnonzero(models == name), size):
             yield name, rows
 
 

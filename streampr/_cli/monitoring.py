@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+from .._errors import InputValueError
 from .._optional import needs
-from . import reading
+from . import operations, reading
 
 
 def register(subparsers: Any) -> None:
@@ -15,9 +16,14 @@ def register(subparsers: Any) -> None:
         help="run the monitoring service and its dashboard",
         description="Serve a monitor over HTTP: JSON routes, a dashboard and Prometheus metrics.",
     )
-    serve.add_argument("--db", required=True, metavar="FILE", help="the database, made if it is missing")
+    serve.add_argument(
+        "--db", required=True, metavar="DB", help=f"{operations.DB_HELP}; made if it is missing"
+    )
     _add_address(serve)
-    _add_config(serve)
+    operations.add_config(serve)
+    serve.add_argument(
+        "--read-only", action="store_true", help="answer queries only, from a backup or beside a writer"
+    )
     serve.set_defaults(run=_serve)
 
     backfill = subparsers.add_parser(
@@ -26,13 +32,22 @@ def register(subparsers: Any) -> None:
         description="Load files into a monitor. --id and --score make predictions, --id and --label make "
         "labels, and --score with --label makes labelled rows. Running it again changes nothing.",
     )
-    backfill.add_argument("files", nargs="+", metavar="FILE", help="CSV, TSV, JSON Lines or Parquet, or -")
-    target = backfill.add_mutually_exclusive_group(required=True)
-    target.add_argument("--db", metavar="FILE", help="the database, which no service may have open")
-    target.add_argument("--url", help="a running service, such as http://127.0.0.1:8000")
-    _add_config(backfill)
+    backfill.add_argument("files", nargs="+", metavar="FILE", help=reading.FILE_HELP)
+    operations.add_target(backfill)
     backfill.add_argument("--id", metavar="COL", help="the column that joins labels to predictions")
-    backfill.add_argument("--score", metavar="COL", help="the column of scores")
+    backfill.add_argument(
+        "--score",
+        action="append",
+        metavar="COL",
+        help="the column of scores; with --class, one for each class",
+    )
+    backfill.add_argument(
+        "--class",
+        action="append",
+        dest="classes",
+        metavar="NAME",
+        help="a class of a multiclass model, as its labels spell it; repeat it in the order of --score",
+    )
     backfill.add_argument("--label", metavar="COL", help="the column of labels")
     backfill.add_argument(
         "--pos-label",
@@ -40,7 +55,11 @@ def register(subparsers: Any) -> None:
         help="the positive label, by default the monitor's, or else 1, true or yes",
     )
     backfill.add_argument("--time", metavar="COL", help="the column of event times; with none, they are now")
-    backfill.add_argument("--weight", metavar="COL", help="the column of weights, for rows without ids")
+    backfill.add_argument("--weight", metavar="COL", help="the column of the labels' weights")
+    backfill.add_argument(
+        "--label-time", metavar="COL", help="the column of the labels' times, so that the latest holds"
+    )
+    backfill.add_argument("--task", metavar="NAME", help="a label serves the models of its task only")
     model = backfill.add_mutually_exclusive_group()
     model.add_argument("--model", metavar="NAME", help="the model that gave the scores (default: default)")
     model.add_argument("--model-column", metavar="COL", help="the column that names each row's model")
@@ -57,6 +76,7 @@ def register(subparsers: Any) -> None:
     )
     _add_address(demo)
     demo.set_defaults(run=_demo)
+    operations.register(subparsers)
 
 
 def _add_address(parser: argparse.ArgumentParser) -> None:
@@ -66,22 +86,18 @@ def _add_address(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--port", type=int, default=8000, help="default 8000; 0 takes a free port")
 
 
-def _add_config(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings")
-
-
 def _serve(args: argparse.Namespace) -> int:
     with needs("streampr serve", extra="monitor"):
         from .._server import load_config, serve
-    serve(args.db, args.host, args.port, load_config(args.config))
+    config = load_config(args.config)
+    serve(args.db, args.host, args.port, config, config_path=args.config, read_only=args.read_only)
     return 0
 
 
 def _backfill(args: argparse.Namespace) -> int:
     with needs("streampr backfill", extra="monitor"):
-        from .._files import choose
         from .._server import load_config
-        from . import backfill
+        from . import backfill, choose
     _check_backfill(args)
     config = load_config(args.config)
     with reading.opened(args.files, args) as reader:
@@ -93,10 +109,15 @@ def _backfill(args: argparse.Namespace) -> int:
         recipe = backfill.Recipe(
             # Labelled rows need no ids, and a column that only looks like them could drop rows as repeats.
             id=column("id") or (None if args.score and args.label else choose.identifier(reader)),
-            score=column("score"),
+            # Without classes, the last --score holds, as with any other option.
+            scores=[reader.find(name, "--score") for name in (args.score or [])[0 if args.classes else -1 :]],
+            classes=args.classes,
             label=column("label"),
-            time=column("time") or (args.score and choose.time(reader, required=False)),
+            time=column("time")
+            or (None if args.label_time else args.score and choose.time(reader, required=False)),
             weight=column("weight"),
+            label_time=column("label-time"),
+            task="default" if args.task is None else args.task,
             model_column=column("model-column"),
             # A slice is named as it was typed, so that files which spell its header differently agree.
             slices={name: reader.find(name, "--slice") for name in args.slice},
@@ -105,8 +126,8 @@ def _backfill(args: argparse.Namespace) -> int:
         )
         if args.score and not recipe.time:
             reader.note("there is no column of times, so the rows count as of now: --time names one")
-        into = backfill.into_database if args.url is None else backfill.into_service
-        with into(args.db if args.url is None else args.url, config) as target:
+        into = backfill.into_database(args.db, config) if args.url is None else backfill.into_service(args)
+        with into as target:
             totals = backfill.load(reader, recipe, target)
     for kind, total in totals.items():
         print(f"{kind}: {total['received']:,} read, {total['changed']:,} new or changed")
@@ -115,13 +136,19 @@ def _backfill(args: argparse.Namespace) -> int:
 
 def _check_backfill(args: argparse.Namespace) -> None:
     if not (args.score or args.label):
-        raise ValueError("say what the files hold: --score for predictions, --label for labels, or both")
+        raise InputValueError("say what the files hold: --score for predictions, --label for labels, or both")
     if not args.score and (args.time or args.model or args.model_column or args.slice):
-        raise ValueError(
+        raise InputValueError(
             "a label takes its time, model and slices from its prediction: give them with --score"
         )
-    if args.weight and (args.id or not (args.score and args.label)):
-        raise ValueError("--weight is for labelled rows: give it with --score and --label, and without --id")
+    if (args.weight or args.label_time) and not args.label:
+        raise InputValueError("--weight is for labelled rows or labels, as is --label-time: give --label")
+    if (args.task or args.label_time) and args.score and args.label and not args.id:
+        raise InputValueError("--task and --label-time are for rows that join by id: give --id")
+    if args.classes and args.pos_label is not None:
+        raise InputValueError("--pos-label is for two classes, and does not go with --class")
+    if args.classes and args.score and len(args.score) != len(args.classes):
+        raise InputValueError("give one --score for each --class, in the same order")
 
 
 def _demo(args: argparse.Namespace) -> int:

@@ -1,6 +1,6 @@
 """The ASGI application: the routes, the dashboard's files, ``/metrics`` and ``/healthz``, behind the guards.
 
-Every refusal is ``{"error": "..."}``. A 4xx will not succeed if it is sent again; a 5xx may.
+Every refusal is ``{"error": "..."}``. One with ``Retry-After`` may succeed if it is sent again.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
@@ -21,10 +22,10 @@ from .._optional import needs
 from .._version import __version__
 from .._wire import strict_json
 from ..monitor import StoreError, StoreFullError
-from . import shapes
+from . import intake_routes, operation_routes, query_routes, shapes
+from .admission import Admission, Lanes
 from .guards import Guards
 from .metrics import Exporter
-from .routes import router
 from .service import Service
 
 _STATIC = Path(__file__).parent / "static"
@@ -33,7 +34,22 @@ _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascrip
 _NO_TELEMETRY: Any = dict.fromkeys(["auto_configure", "tracing", "metrics", "logs", "operation_spans"], False)
 
 
-def create_app(service: Service, token: str | None) -> FastAPI:
+def create_server(service: Service) -> uvicorn.Server:
+    return uvicorn.Server(
+        uvicorn.Config(
+            _create_app(service),
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            ws="none",
+            timeout_keep_alive=75,  # longer than clients and load balancers wait, so that they close first
+            timeout_graceful_shutdown=10,
+        )
+    )
+
+
+def _create_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="streampr",
         summary="Precision and recall of models in production.",
@@ -45,13 +61,16 @@ def create_app(service: Service, token: str | None) -> FastAPI:
         telemetry=_NO_TELEMETRY,
     )
     app.state.service = service
-    app.include_router(router)
-    app.add_middleware(Guards, token=token, allowed_hosts=service.config.server.allowed_hosts)
+    for routes in (intake_routes, query_routes, operation_routes):
+        app.include_router(routes.router)
+    lanes = Lanes()
+    app.add_middleware(Admission, lanes=lanes)
+    app.add_middleware(Guards, service=service)
     for kind in (HTTPException, RequestValidationError, InputError, StoreError, ClientDisconnect):
         app.add_exception_handler(kind, _refuse)
     app.add_exception_handler(Exception, _refuse)
     _add_dashboard(app)
-    exporter = Exporter(service)
+    exporter = Exporter(service, lanes.refused)
 
     @app.get("/metrics", operation_id="metrics", response_class=Response)
     def metrics() -> Response:
@@ -97,6 +116,7 @@ async def _refuse(request: Request, error: Exception) -> Response:
         status, reason = 422, str(error)
     elif isinstance(error, StoreError):
         status, reason = 507 if isinstance(error, StoreFullError) else 503, str(error)
+        headers = {"Retry-After": "5"}
     elif isinstance(error, ClientDisconnect):
         status, reason = 400, "the body was cut short"
     else:

@@ -7,12 +7,15 @@ from __future__ import annotations
 
 import dataclasses
 import inspect
+import math
 import os
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal, NamedTuple
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -26,9 +29,10 @@ from pydantic import (
     model_validator,
 )
 
+from .._errors import InputValueError
+from .._input import checked_pins
 from .._wire import KINDS
-from ..monitor import AlertRule, Monitor, duration, instant
-from .guards import host_name
+from ..monitor import AlertRule, Feed, Monitor, duration, instant
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -36,14 +40,38 @@ else:
     import tomli as tomllib
 
 TOKEN_VARIABLE = "STREAMPR_TOKEN"
+READ_TOKEN_VARIABLE = "STREAMPR_READ_TOKEN"
 MIN_TOKEN_LENGTH = 16
+
+_AUTHORITY = re.compile(r"(?:\[(?P<v6>[0-9a-f:.]+)\]|(?P<name>[a-z0-9._-]+))(?::\d{1,5})?")
+
+
+class Tokens(NamedTuple):
+    full: str | None
+    reading: str | None
+
+
+def host_name(authority: str) -> str | None:
+    """The name or address in ``name:port``, or None if it is not of that form."""
+    match = _AUTHORITY.fullmatch(authority.lower())
+    return (match["v6"] or match["name"].removesuffix(".")) if match else None
+
+
+def _token(path: str | None, variable: str) -> str | None:
+    token = Path(path).read_text("utf-8-sig", "replace") if path else os.environ.get(variable)
+    if token is not None and not re.fullmatch(f"[!-~]{{{MIN_TOKEN_LENGTH},}}", token := token.strip()):
+        raise InputValueError(
+            f"the token in {path or variable} must have at least {MIN_TOKEN_LENGTH} ASCII "
+            "characters and no spaces; `openssl rand -hex 24` makes one"
+        )
+    return token
 
 
 def _checked_keys(table: Any, known: Iterable[str]) -> dict[str, Any]:
     if not isinstance(table, dict):
-        raise ValueError(f"it must be a table, not {table!r:.80}")
+        raise InputValueError(f"it must be a table, not {table!r:.80}")
     for key in table.keys() - set(known):
-        raise ValueError(f"{key!r:.80} is not a setting; there are {', '.join(known)}")
+        raise InputValueError(f"{key!r:.80} is not a setting; there are {', '.join(known)}")
     return table
 
 
@@ -59,7 +87,7 @@ def _as_value_error(check: Any) -> Any:
         try:
             return check(value)
         except TypeError as error:
-            raise ValueError(str(error)) from None
+            raise InputValueError(str(error)) from None
 
     return checked
 
@@ -70,10 +98,10 @@ def _alert_rule(table: Any) -> AlertRule:
 
 def _period(value: Any) -> tuple[float, float]:
     if not isinstance(value, list) or len(value) != 2:
-        raise ValueError("it must be [start, end]")
+        raise InputValueError("it must be [start, end]")
     start, end = instant(value[0], "start"), instant(value[1], "end")
     if start >= end:
-        raise ValueError("its start must come before its end")
+        raise InputValueError("its start must come before its end")
     return start, end
 
 
@@ -84,13 +112,20 @@ def _window(text: str) -> str:
 
 def _host(text: str) -> str:
     if host_name(text) is None:
-        raise ValueError(f"{text!r:.80} must be a name or name:port, with no scheme, path or wildcard")
+        raise InputValueError(f"{text!r:.80} must be a name or name:port, with no scheme, path or wildcard")
     return text
+
+
+def _public_url(text: str) -> str:
+    parts = urlsplit(text)
+    if parts.scheme not in ("http", "https") or not host_name(parts.netloc) or re.search(r"[\s?#<>]", text):
+        raise InputValueError("it must be http:// or https://, a host, and at most a path")
+    return text.rstrip("/")
 
 
 def _topic(text: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9._-]{1,249}", text):
-        raise ValueError(f"{text!r:.80} is not the name of a topic")
+        raise InputValueError(f"{text!r:.80} is not the name of a topic")
     return text
 
 
@@ -99,7 +134,7 @@ def expand(text: str) -> str:
 
     def value(match: re.Match[str]) -> str:
         if match[1] not in os.environ:
-            raise ValueError(f"the config file uses ${{{match[1]}}}, but that variable is not set")
+            raise InputValueError(f"the config file uses ${{{match[1]}}}, but that variable is not set")
         return os.environ[match[1]]
 
     return re.sub(r"\$\{(\w+)\}", value, text)
@@ -132,8 +167,25 @@ class Section(BaseModel):
 
 class ServerSection(Section):
     token_file: str | None = None
+    read_token_file: str | None = None
     allowed_hosts: list[Annotated[str, AfterValidator(_host)]] = []
+    public_url: Annotated[str, AfterValidator(_public_url)] | None = None
     check_every: Seconds = 60
+    allow_destructive: bool = False
+
+    def url(self, address: str) -> str:
+        """Where people find a service that listens at ``address``."""
+        name = host_name(self.allowed_hosts[0]) if self.allowed_hosts else None
+        anywhere = r"//(0\.0\.0\.0|\[::\]):"
+        return self.public_url or re.sub(
+            anywhere, f"//{name if name and ':' not in name else 'localhost'}:", address
+        )
+
+    @property
+    def hosts(self) -> list[str]:
+        """The names, beside loopback, by which the service is known."""
+        public = [urlsplit(self.public_url).netloc] if self.public_url else []
+        return [host.lower() for host in (*self.allowed_hosts, *public)]
 
 
 class ModelSection(Section):
@@ -150,21 +202,29 @@ class MetricsSection(Section):
 class WebhookSection(Section):
     url: str
     headers: dict[str, str] = {}
+    format: Literal["event", "text"] = "event"
 
 
 class KafkaSection(Section):
     predictions: Topics = []
     labels: Topics = []
     rows: Topics = []
+    states: Topics = []
     client: Annotated[dict[str, str | int | float | bool], BeforeValidator(_flattened)]
+
+    def topics(self) -> list[tuple[str, str]]:
+        """Each topic, with its kind of message."""
+        return [(topic, kind) for kind in KINDS for topic in getattr(self, kind)]
 
     @model_validator(mode="after")
     def _check(self) -> KafkaSection:
-        topics = [topic for kind in KINDS for topic in getattr(self, kind)]
+        topics = [topic for topic, _ in self.topics()]
         if not topics or len(set(topics)) < len(topics):
-            raise ValueError("name at least one topic under predictions, labels or rows, and none twice")
+            raise InputValueError(
+                "name at least one topic under predictions, labels, rows or states, and none twice"
+            )
         if "bootstrap.servers" not in self.client:
-            raise ValueError("[kafka.client] needs bootstrap.servers")
+            raise InputValueError("[kafka.client] needs bootstrap.servers")
         return self
 
 
@@ -182,25 +242,64 @@ class Config(Section):
 
     def token(self) -> str | None:
         """The token in ``token_file``, or else in the environment."""
-        path = self.server.token_file
-        token = Path(path).read_text("utf-8-sig") if path else os.environ.get(TOKEN_VARIABLE)
-        if token is not None and not re.fullmatch(f"[!-~]{{{MIN_TOKEN_LENGTH},}}", token := token.strip()):
-            raise ValueError(
-                f"the token in {path or TOKEN_VARIABLE} must have at least {MIN_TOKEN_LENGTH} ASCII "
-                "characters and no spaces; `openssl rand -hex 24` makes one"
-            )
-        return token
+        return _token(self.server.token_file, TOKEN_VARIABLE)
 
-    def open_monitor(self, path: str | None) -> Monitor:
-        """The monitor at ``path``, with each model's deployed threshold added to its pins."""
-        monitor = Monitor(path, alerts=self.alerts, **self.monitor)
-        pins = set(monitor.options["pinned_thresholds"])
-        deployed = {model.threshold for model in self.models.values() if model.threshold is not None}
-        if deployed <= pins:
-            return monitor
-        monitor.close()
-        options = {**self.monitor, "pinned_thresholds": sorted(pins | deployed)}
-        return Monitor(path, alerts=self.alerts, **options)
+    def tokens(self, exposed: bool, read_only: bool) -> Tokens:
+        """Both tokens, if they are enough for a service that other machines can or cannot reach."""
+        tokens = Tokens(self.token(), _token(self.server.read_token_file, READ_TOKEN_VARIABLE))
+        if tokens.reading and tokens.reading == tokens.full:
+            raise InputValueError("the token that can only read is the same as the full one")
+        if not tokens.full and (not read_only if tokens.reading else exposed):
+            why = (
+                "there is a token that can only read"
+                if tokens.reading
+                else "other machines can reach this --host"
+            )
+            raise InputValueError(
+                f"{why}, so the service needs a token: set {TOKEN_VARIABLE}, "
+                "or token_file in the [server] table of the config file"
+            )
+        return tokens
+
+    def windows(self, pane: int) -> dict[str, int]:
+        """The seconds in each window of the metrics, rounded up to whole panes."""
+        names = ("1d", "7d", "30d") if self.metrics.windows is None else self.metrics.windows
+        return {name: math.ceil(duration(name, "window") / pane) * pane for name in names}
+
+    def check_panes(self, pane: int) -> None:
+        if duration(self.monitor.get("pane", pane), "pane") != pane:
+            raise InputValueError(
+                f"the database has panes of {pane} s, which pane in [monitor] cannot change"
+            )
+        for name in self.metrics.windows or ():
+            if duration(name, "window") % pane:
+                raise InputValueError(
+                    f"the window {name} in [metrics] is not a whole number of panes of {pane} s"
+                )
+        for name, model in self.models.items():
+            if model.reference and any(edge % pane for edge in model.reference):
+                raise InputValueError(
+                    f"the reference of the model {name!r} must start and end on the edges of panes"
+                )
+
+    def open_monitor(self, database: str | None, read_only: bool = False) -> Monitor:
+        if read_only:  # the options are the writer's to set
+            return Monitor(database, alerts=self.alerts, read_only=True)
+        with ExitStack() as undo:
+            monitor = undo.enter_context(Monitor(database, alerts=self.alerts, **self.monitor))
+            if not self._deployed() <= set(monitor.options["pinned_thresholds"]):
+                self.reconfigure(monitor)
+            undo.pop_all()
+        return monitor
+
+    def reconfigure(self, monitor: Monitor) -> None:
+        """Give it these options and rules, with each model's deployed threshold added to its pins."""
+        pins = checked_pins(self.monitor.get("pinned_thresholds", monitor.options["pinned_thresholds"]))
+        options = {**self.monitor, "pinned_thresholds": sorted(self._deployed().union(pins))}
+        Feed(monitor).reconfigure(alerts=self.alerts, **options)
+
+    def _deployed(self) -> set[float]:
+        return {model.threshold for model in self.models.values() if model.threshold is not None}
 
 
 def load_config(path: str | None) -> Config:
@@ -209,14 +308,15 @@ def load_config(path: str | None) -> Config:
     try:
         table = tomllib.loads(Path(path).read_text("utf-8-sig"))
     except ValueError as error:
-        raise ValueError(f"{path} is not a TOML file in UTF-8: {error}") from None
+        raise InputValueError(f"{path} is not a TOML file in UTF-8: {error}") from None
     server = table.get("server")
-    if isinstance(server, dict) and isinstance(server.get("token_file"), str):
-        server["token_file"] = str(Path(path).parent / server["token_file"])
+    for key in ("token_file", "read_token_file"):
+        if isinstance(server, dict) and isinstance(server.get(key), str):
+            server[key] = str(Path(path).parent / server[key])
     try:
         return Config.model_validate(table)
     except ValidationError as error:
         fault = error.errors()[0]
         place = "".join(f" #{part + 1}" if isinstance(part, int) else f".{part}" for part in fault["loc"])
         reason = fault["msg"].removeprefix("Value error, ")
-        raise ValueError(": ".join(filter(None, [path, place.removeprefix("."), reason]))) from None
+        raise InputValueError(": ".join(filter(None, [path, place.removeprefix("."), reason]))) from None

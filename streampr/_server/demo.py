@@ -10,7 +10,7 @@ import numpy as np
 
 from ..monitor import Monitor
 from .config import Config
-from .run import listen, serve_on
+from .run import serve
 
 DAY = 86_400
 DAYS = 56
@@ -82,8 +82,4 @@ def fill(monitor: Monitor, now: float) -> None:
 
 def serve_demo(host: str, port: int) -> None:
     now = time.time()
-    config = demo_config(now)
-    token = config.token()
-    with listen(host, port, token) as listener, config.open_monitor(None) as monitor:
-        fill(monitor, now)
-        serve_on(listener, monitor, config, token)
+    serve(None, host, port, demo_config(now), prepare=lambda monitor: fill(monitor, now))

@@ -2,41 +2,101 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
-from msgspec.structs import replace
+import numpy as np
+from msgspec.structs import asdict, replace
 
-from .._wire import LabelledRows, LateLabels, Message, Predictions
+from .. import from_bytes
+from .._errors import InputError, InputValueError
+from .._histogram import FormatError
+from .._wire import LabelledRows, LateLabels, Message, Predictions, Scored, States
 from ..monitor import Feed, Monitor
 
 
-def _truth(message: Any, monitor: Monitor) -> Any:
+def _scores(message: Scored) -> Any:
+    if message.dtype == "float64":
+        return message.score
+    try:
+        with np.errstate(over="ignore"):
+            return np.array(message.score, message.dtype)
+    except ValueError:
+        raise InputValueError("'score' has rows of different lengths") from None
+
+
+def _truth(message: LateLabels | LabelledRows, monitor: Monitor) -> Any:
     if message.pos_label is None:
         return message.label
+    if message.classes is not None:
+        raise InputValueError("pos_label is for two classes, and does not go with classes")
     return Feed(monitor).decided(message.label, len(message), message.pos_label)
 
 
+def _accumulator(state: bytes) -> Any:
+    try:
+        return from_bytes(state)
+    except FormatError as error:
+        raise InputValueError(f"'state' cannot be read: {error}") from None
+
+
 def apply(message: Message, monitor: Monitor) -> int:
-    """Write the rows, and return how many changed something."""
-    if isinstance(message, LateLabels):
-        return monitor.log_labels(message.id, _truth(message, monitor))
-    assert isinstance(message, Predictions | LabelledRows)
-    place = {"time": message.time, "model": message.model, "slices": message.slices}
+    """Write the message, and return how many of its rows changed something."""
+    names = ("time", "model", "slices", "task", "classes", "batch_id")
+    options = {name: getattr(message, name) for name in names if name in message.__struct_fields__}
     if isinstance(message, Predictions):
-        return monitor.log_predictions(message.id, message.score, **place)
-    return monitor.update(
-        _truth(message, monitor), message.score, message.weight, batch_id=message.batch_id, **place
-    )
+        return monitor.log_predictions(message.id, _scores(message), **options)
+    if isinstance(message, LateLabels):
+        return monitor.log_labels(
+            message.id, _truth(message, monitor), sample_weight=message.weight, **options
+        )
+    if isinstance(message, LabelledRows):
+        return monitor.update(_truth(message, monitor), _scores(message), message.weight, **options)
+    assert isinstance(message, States)
+    return int(monitor.add(_accumulator(message.state), **options) > 0)
 
 
-def shape(message: Any) -> Any:
-    """Messages of one kind, model and shape can be joined. One with a ``batch_id`` stays by itself."""
-    fields = [getattr(message, name, None) for name in ("pos_label", "weight", "batch_id")]
-    slices = getattr(message, "slices", {}).keys()
-    return slices, fields[0], fields[1] is None, fields[2] is not None and id(message)
+def apply_each(messages: Sequence[Message], monitor: Monitor) -> dict[int, InputError]:
+    """Write many small messages in few calls, inside a transaction. Returns the faults of those refused."""
+    faults: dict[int, InputError] = {}
+
+    def write(run: list[int]) -> None:
+        """If they are refused together, halve them until the bad ones stand alone."""
+        try:
+            # A failed attempt at several must leave no trace, not even in the counters of refusals.
+            with Feed(monitor).transaction() if len(run) > 1 else nullcontext():
+                apply(_joined([messages[index] for index in run]), monitor)
+        except InputError as fault:
+            if len(run) == 1:
+                faults[run[0]] = fault
+            else:
+                write(run[: len(run) // 2])
+                write(run[len(run) // 2 :])
+
+    streams: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+    for index, message in enumerate(messages):
+        owner = getattr(message, "model", None) or getattr(message, "task", "")
+        streams[isinstance(message, LateLabels), message.kind, owner].append(index)
+    # Labels go last, since a prediction may tell their classes.
+    for _, stream in sorted(streams.items()):
+        for _, run in itertools.groupby(stream, lambda index: _likeness(messages[index])):
+            write(list(run))
+    return faults
 
 
-def joined(messages: list[Any]) -> Message:
+def _likeness(message: Message) -> Any:
+    """Messages that are alike in this can be joined. One with a ``batch_id`` stays by itself."""
+    fields = asdict(message)
+    if not message.per_row or fields.get("batch_id") is not None:
+        return id(message)
+    fields.update({name: fields[name] is None for name in (*message.per_row, "time")})
+    return {**fields, "slices": fields.get("slices", {}).keys()}
+
+
+def _joined(messages: list[Any]) -> Message:
     first = messages[0]
     if len(messages) == 1:
         return first
@@ -48,8 +108,8 @@ def joined(messages: list[Any]) -> Message:
             for value in (column if isinstance(column, list) else [column] * len(message))
         ]
 
-    names = [name for name in (*first.per_row, "time") if getattr(first, name, None) is not None]
+    names = [name for name in (*first.per_row, "time") if getattr(first, name) is not None]
     fields: dict[str, Any] = {name: join([getattr(m, name) for m in messages]) for name in names}
-    if hasattr(first, "slices"):
+    if isinstance(first, Scored):
         fields["slices"] = {name: join([m.slices[name] for m in messages]) for name in first.slices}
     return replace(first, **fields)

@@ -1,172 +1,168 @@
 """The Kafka source. Offsets are stored in the same transaction as the counts, so a message counts once.
 
-The database has one writer, so this reader takes every partition itself and joins no consumer group. After
-any failure it starts again from the stored offsets. A bad message is set aside, and the rest go on.
+One replica reads every partition, and moves an offset only from where it last saw it. A bad message is set
+aside. A partition that fails rests, and is tried again from its stored offset while the others go on.
 """
 
 from __future__ import annotations
 
-import itertools
 import time
-from collections import defaultdict
-from contextlib import nullcontext
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import Any
 
 from .._errors import InputError
-from .._optional import needs
-from .._wire import KINDS, Message, Scored, decode
-from ..monitor import Feed, Monitor
-from .config import KafkaSection, expand
-from .intake import apply, joined, shape
+from .._wire import KINDS, LateLabels, Message, decode
+from ..monitor import Monitor, StoreError
+from .broker import Broker, Fetched, Partition
+from .config import KafkaSection
+from .intake import apply_each
 from .tasks import Task, log
 
-with needs("the Kafka source", extra="kafka"):
-    from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
-
-_MAX_MESSAGES = 5_000
-_LOOK_FOR_PARTITIONS_EVERY = 10.0
-_TIMEOUT = 5.0
-
-_DEFAULTS = {"group.id": "streampr", "client.id": "streampr", "enable.metrics.push": False}
-#: Counting once depends on these.
-_FIXED = {"enable.auto.commit": False, "enable.partition.eof": False, "auto.offset.reset": "error"}
+#: Seconds between looks for new partitions, and between tries of a failing one.
+LOOK_EVERY = 10.0
+_OFFSET = "kafka/"
 
 
-class Parsed(NamedTuple):
-    record: Any
-    message: Message
-
-
-def _position(topic: str, partition: int) -> str:
-    return f"kafka/{topic}/{partition}"
+class _Overtaken(Exception):
+    """Another replica, or a restore, has moved an offset."""
 
 
 class KafkaSource(Task):
     name = "kafka"
 
     def __init__(self, monitor: Monitor, settings: KafkaSection) -> None:
-        super().__init__()
-        for key in _FIXED.keys() & settings.client.keys():
-            raise ValueError(f"{key} cannot be set in [kafka.client]: the database keeps the offsets")
-        given = {key: expand(v) if isinstance(v, str) else v for key, v in settings.client.items()}
-        try:
-            self._consumer = Consumer({**_DEFAULTS, **given, **_FIXED, "logger": log.getChild("kafka")})
-        except KafkaException as error:
-            raise ValueError(f"[kafka.client]: {error.args[0].str()}") from None
-        self._monitor, self._feed = monitor, Feed(monitor)
-        self._kinds = {topic: KINDS[kind] for kind in KINDS for topic in getattr(settings, kind)}
-        self._assigned: set[tuple[str, int]] = set()
-        self._started_at: dict[tuple[str, int], int] = {}
+        super().__init__(monitor)
+        self._broker = Broker(settings.client)
+        self._kinds = {topic: KINDS[kind] for topic, kind in settings.topics()}
+        #: The partitions that are being read, and the stored offset of each.
+        self._reading: dict[Partition, int | None] = {}
+        self._unheard: dict[Partition, float] = {}
+        self._failing: dict[Partition, str] = {}
         self._missing: list[str] = []
-        self._looked = -_LOOK_FOR_PARTITIONS_EVERY
+        self._next_look = 0.0
         #: For each partition, how many offsets lie beyond the last one counted.
-        self.lag: dict[tuple[str, int], int] = {}
+        self.lag: dict[Partition, int] = {}
 
-    def __exit__(self, *exception: Any) -> None:
-        super().__exit__()
-        self._consumer.close()
+    def close(self) -> None:
+        self._broker.close()
+
+    def stand_by(self) -> None:
+        self._broker.assign({})
+        self._broker.fetch()  # or its reports would pile up
+        self._reading, self._unheard, self._failing, self.lag, self._next_look = {}, {}, {}, {}, 0.0
 
     def step(self) -> float:
         try:
-            if not self._assigned or time.monotonic() - self._looked >= _LOOK_FOR_PARTITIONS_EVERY:
-                self._assign()
-            if records := self._consumer.consume(_MAX_MESSAGES, 0.2):
-                self._take(records)
-            self._measure_lag()
+            if time.monotonic() >= self._next_look:
+                self._look()
+            fetched = {each: some for each, some in self._broker.fetch().items() if each in self._reading}
+            self._take(fetched)
+            self.lag = {**self.lag, **self._broker.lag(self._reading)}
         except Exception as error:
-            self._assigned = set()
-            if isinstance(error, KafkaException):
-                raise ConnectionError(error.args[0].str()) from None
-            raise
-        # A missing topic is reported, but does not hold up the others.
-        self.warning = f"no such topic: {', '.join(self._missing)}" if self._missing else None
+            self._reading, self._next_look = {}, 0.0
+            if not isinstance(error, _Overtaken):
+                raise
+            return 0
+        failing = [f"{partition}: {reason}" for partition, reason in sorted(self._failing.items())]
+        self.warning = "; ".join([*self._missing, *failing[:5], *["and more"] * (len(failing) > 5)]) or None
         return 0
 
-    def _assign(self) -> None:
-        found = {topic: self._consumer.list_topics(topic, _TIMEOUT).topics[topic] for topic in self._kinds}
-        self._looked = time.monotonic()
-        self._missing = [f"{topic} ({about.error.str()})" for topic, about in found.items() if about.error]
-        partitions = {(topic, number) for topic, about in found.items() for number in about.partitions}
-        if not partitions:
-            raise ConnectionError(f"no such topic: {', '.join(self._missing)}")
-        if partitions != self._assigned:
-            stored = self._feed.positions("kafka/")
-            self._started_at = {key: stored.get(_position(*key), 0) for key in partitions}
-            # An offset of 0 is stored where the reader must start again from whatever is left.
-            self._consumer.assign(
-                [TopicPartition(*key, offset or OFFSET_BEGINNING) for key, offset in self._started_at.items()]
-            )
-            self._assigned = partitions
+    def _look(self) -> None:
+        partitions, self._missing = self._broker.partitions(self._kinds)
+        now, stored = time.monotonic(), self.feed.positions(_OFFSET)
+        self._next_look = now + LOOK_EVERY
+        self._failing = {each: reason for each, reason in self._failing.items() if each in partitions}
+        self.lag = {each: lag for each, lag in self.lag.items() if each in partitions}
+        starts = {each: stored.get(f"{_OFFSET}{each}") for each in partitions}
+        # A sound partition answers a new start at once, with records or with its end.
+        self._unheard = {each: since for each, since in self._unheard.items() if each in partitions}
+        for partition, since in self._unheard.items():
+            if now - since >= LOOK_EVERY and self._idle:
+                self._failing.setdefault(partition, self._broker.trouble or "its leader does not answer")
+        if starts != self._reading or self._failing or self._broker.trouble:
+            self._broker.assign(starts)
+            self._reading, self._broker.trouble = starts, None
+            self._unheard = {each: self._unheard.get(each, now) for each in partitions}
 
-    def _measure_lag(self) -> None:
-        lag = {}
-        for place in self._consumer.position([TopicPartition(*key) for key in self._assigned]):
-            _, end = self._consumer.get_watermark_offsets(place, cached=True)
-            if end >= 0:
-                key = place.topic, place.partition
-                lag[key] = max(end - max(place.offset, self._started_at[key]), 0)
-        self.lag = lag
+    @property
+    def _idle(self) -> bool:
+        """While there is a backlog, a partition may only be waiting for its turn."""
+        return all(lag < 50_000 for each, lag in self.lag.items() if each not in self._unheard)
 
-    def _take(self, records: list[Any]) -> None:
-        by_model: dict[Any, list[Parsed]] = defaultdict(list)
-        refused, lost, offsets = [], [], {}
-        for record in records:
-            if error := record.error():
-                if error.code() != KafkaError._AUTO_OFFSET_RESET:
-                    raise KafkaException(error)
-                lost.append(record)
-                continue
-            offsets[record.topic(), record.partition()] = record.offset() + 1
-            if record.value() is None:
-                continue
-            try:
-                message = self._parse(record)
-            except InputError as fault:
-                refused.append((record, fault))
+    def _take(self, fetched: dict[Partition, Fetched]) -> None:
+        faults: dict[Partition, str] = {}
+        try:
+            self._count({partition: some.records for partition, some in fetched.items()})
+        except (StoreError, _Overtaken):
+            raise
+        except Exception:
+            # A fault of ours. Its message must not be skipped, nor hold up the other partitions.
+            for partition, some in fetched.items():
+                try:
+                    self._count({partition: some.records})
+                except (StoreError, _Overtaken):
+                    raise
+                except Exception as error:
+                    faults[partition] = f"an internal error, {error!r:.200}"
+                    if faults[partition] != self._failing.get(partition):
+                        log.exception("kafka %s cannot be counted", partition)
+        for partition, some in fetched.items():
+            self._unheard.pop(partition, None)
+            if partition in faults or (some.error and not some.is_out_of_range):
+                self._failing[partition] = faults.get(partition) or some.error.str()
+                self._broker.drop(partition)
+                del self._reading[partition]
             else:
-                by_model[message.kind, getattr(message, "model", None)].append(Parsed(record, message))
-        with self._feed.transaction():
-            for record, reason in refused:
-                self._set_aside(record, reason)
-            for parsed in by_model.values():
-                for _, run in itertools.groupby(parsed, lambda each: shape(each.message)):
-                    self._apply(list(run))
-            for key, offset in offsets.items():
-                self._feed.set_position(_position(*key), offset)
-            for record in lost:
-                self._note_gap(record.topic(), record.partition())
-        if lost:
-            self._assigned = set()
+                self._failing.pop(partition, None)
+                if some.error:
+                    self._resume(partition, some.error)
 
-    def _parse(self, record: Any) -> Message:
-        message = decode(self._kinds[record.topic()], record.value())
-        if isinstance(message, Scored) and message.time is None:
+    def _count(self, records: Mapping[Partition, list[Any]]) -> None:
+        ends = {each: some[-1].offset() + 1 for each, some in records.items() if some}
+        if not ends:
+            return
+        sound, refused = [], []
+        for partition, some in records.items():
+            for record in some:
+                try:
+                    if record.value() is not None:  # a tombstone
+                        sound.append((record, self._decode(partition, record)))
+                except InputError as fault:
+                    refused.append((record, fault))
+        with self.feed.transaction():
+            self._advance(ends)
+            faults = apply_each([message for _, message in sound], self.monitor)
+            for record, reason in [*refused, *((sound[index][0], fault) for index, fault in faults.items())]:
+                place = f"{record.topic()}/{record.partition()}/{record.offset()}"
+                self.feed.set_aside("kafka", place, str(reason), record.value())
+        self._reading.update(ends)
+
+    def _advance(self, offsets: Mapping[Partition, int]) -> None:
+        for partition, offset in sorted(offsets.items()):
+            if not self.feed.advance(f"{_OFFSET}{partition}", self._reading[partition], offset):
+                raise _Overtaken
+
+    def _decode(self, partition: Partition, record: Any) -> Message:
+        message: Any = decode(self._kinds[partition.topic], record.value())
+        if message.time is None and not isinstance(message, LateLabels):
             # The record's own time, unlike the clock, is the same when it is read again.
             _, milliseconds = record.timestamp()
             message.time = milliseconds / 1000 if milliseconds > 0 else time.time()
         return message
 
-    def _apply(self, run: list[Parsed]) -> None:
-        """Write the messages in one call. If that is refused, halve them until the bad ones stand alone."""
-        try:
-            # A failed attempt at several must leave no trace, not even in the counters of refusals.
-            with self._feed.transaction() if len(run) > 1 else nullcontext():
-                apply(joined([parsed.message for parsed in run]), self._monitor)
-        except InputError as fault:
-            if len(run) == 1:
-                self._set_aside(run[0].record, fault)
-            else:
-                self._apply(run[: len(run) // 2])
-                self._apply(run[len(run) // 2 :])
-
-    def _set_aside(self, record: Any, fault: Exception) -> None:
-        place = f"{record.topic()}/{record.partition()}/{record.offset()}"
-        self._feed.set_aside("kafka", place, str(fault), record.value())
-
-    def _note_gap(self, topic: str, partition: int) -> None:
-        name = _position(topic, partition)
-        place = f"{topic}/{partition}/{self._feed.positions(name).get(name, 0)}"
-        reason = "the broker no longer has this offset: reading goes on from the oldest message that it has"
-        log.warning("kafka %s: %s", place, reason)
-        self._feed.set_aside("kafka", place, reason, b"")
-        self._feed.set_position(name, 0)
+    def _resume(self, partition: Partition, error: Any) -> None:
+        wanted = self._reading[partition] or 0
+        offset = self._broker.resumption(partition, wanted, error)
+        reason = (
+            f"the broker no longer has the offsets from {wanted} to {offset - 1}, which were never counted"
+            if offset > wanted
+            else f"the broker has lost its offsets from {offset} to {wanted - 1}, which stay counted"
+        ) + f": reading goes on at {offset}"
+        with self.feed.transaction():
+            self._advance({partition: offset})
+            if offset != wanted:
+                self.feed.set_aside("kafka", f"{partition}/{wanted}", reason, b"")
+        if offset != wanted:
+            log.warning("kafka %s: %s", partition, reason)
+        del self._reading[partition]
+        self._next_look = 0.0

@@ -10,23 +10,26 @@ import json
 import math
 import threading
 import time
-from collections.abc import Iterator
-from typing import Any, get_args
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from .._errors import InputError
-from ..monitor import duration
+from .._wire import DROP_REASONS
+from ..monitor import STATES
 from .service import Service
-from .shapes import State
 
 #: Each gauge's name, the key that holds its value, and its help.
 Gauges = dict[str, tuple[str, str]]
 
 _WINDOW: Gauges = {
     "average_precision": ("average_precision", "Average precision of the labelled rows."),
+    "average_precision_lower": ("average_precision_lower", "Certain lower bound of AP, from binning."),
+    "average_precision_upper": ("average_precision_upper", "Certain upper bound of AP, from binning."),
+    "average_precision_resolved": ("resolved", "0 if the bounds are too wide to trust AP, else 1."),
     "average_precision_ci_lower": ("average_precision_ci_lower", "Lower end of the 95% interval of AP."),
     "average_precision_ci_upper": ("average_precision_ci_upper", "Upper end of the 95% interval of AP."),
     "average_precision_defined": ("defined", "1 if the window has positives, else 0."),
@@ -35,14 +38,28 @@ _WINDOW: Gauges = {
     "negatives": ("n_negative", "Negatives in the window."),
     "unlabelled": ("n_unlabelled", "Predictions in the window that have no label."),
     "label_coverage": ("label_coverage", "Share of the window's predictions that have a label."),
+    "labels_biased": ("labels_biased", "1 if having a label depends on the score, so the figures mislead."),
     "precision": ("precision", "Precision at the deployed threshold."),
     "recall": ("recall", "Recall at the deployed threshold."),
     "score_drift_psi": ("psi", "Population stability index of the scores against the reference."),
     "score_drift_ks": ("ks", "Kolmogorov-Smirnov distance of the scores from the reference."),
+    "score_drift_ks_upper": ("ks_upper", "Certain upper bound of that distance, from binning."),
     "estimated_average_precision": ("estimated_average_precision", "From scores; blind to concept drift."),
+    "estimated_average_precision_lower": ("estimated_average_precision_lower", "Lower end of that estimate."),
+    "estimated_average_precision_upper": ("estimated_average_precision_upper", "Upper end of that estimate."),
+    "estimated_precision": ("estimated_precision", "At the deployed threshold, from scores."),
+    "estimated_recall": ("estimated_recall", "At the deployed threshold, from scores."),
+}
+_CLASS: Gauges = {
+    "class_average_precision": ("average_precision", "Average precision of one of the worst classes."),
+    "class_average_precision_lower": ("average_precision_lower", "Its certain lower bound."),
+    "class_average_precision_upper": ("average_precision_upper", "Its certain upper bound."),
+    "class_positives": ("n_positive", "Positives of that class."),
 }
 _SLICE: Gauges = {
     "slice_average_precision": ("average_precision", "Average precision of one of the worst slices."),
+    "slice_average_precision_lower": ("average_precision_lower", "Its certain lower bound."),
+    "slice_average_precision_upper": ("average_precision_upper", "Its certain upper bound."),
     "slice_positives": ("n_positive", "Positives in that slice."),
 }
 _MODEL: Gauges = {
@@ -51,7 +68,8 @@ _MODEL: Gauges = {
 }
 _ALERT: Gauges = {
     "alert_value": ("value", "The figure that the alert judged."),
-    "alert_limit": ("limit", "The limit that it must not fall below."),
+    "alert_limit": ("limit", "The limit that it must not cross."),
+    "alert_silenced": ("silenced", "1 while the alert is silenced, else 0."),
 }
 _COUNTERS = {
     "predictions": "Predictions taken.",
@@ -61,6 +79,8 @@ _COUNTERS = {
     "repeated_labels": "Labels that had been seen before.",
     "repeated_batches": "Batches whose batch_id had been seen before.",
     "changed_labels": "Labels that replaced another.",
+    "outdated_labels": "Labels older than the one held.",
+    "too_late_labels": "Labels that came after label_timeout.",
     "expired_predictions": "Predictions that never got a label.",
     "expired_labels": "Labels that never got a prediction.",
     "assumed_negatives": "Predictions counted as negative for want of a label.",
@@ -68,6 +88,8 @@ _COUNTERS = {
     "too_old_rows": "Rows older than the retention.",
     "refused_timestamps": "Impossible timestamps refused.",
     "omitted_rows": "Rows skipped for a NaN or null.",
+    "deleted_rows": "Rows deleted on request.",
+    "forgotten_ids": "Ids forgotten on request.",
     "set_aside_messages": "Messages set aside.",
 }
 
@@ -94,22 +116,23 @@ def _slice_label(values: dict[str, str]) -> str:
     return ",".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in values.items())
 
 
-def _windows(service: Service) -> dict[str, int]:
-    pane, given = service.monitor.options["pane"], service.config.metrics.windows
-    windows = {name: duration(name, "window") for name in (("1d", "7d", "30d") if given is None else given)}
-    for name, seconds in windows.items():
-        if given and seconds % pane:
-            raise ValueError(f"the window {name} in [metrics] is not a whole number of panes of {pane} s")
-    return {name: math.ceil(seconds / pane) * pane for name, seconds in windows.items()}
+def _worst_first(report: dict[str, Any]) -> float:
+    return math.inf if report["average_precision"] is None else report["average_precision"]
+
+
+def _counter(name: str, meaning: str, label: str, counts: Mapping[str, int]) -> Metric:
+    family = CounterMetricFamily(f"streampr_{name}", meaning, labels=[label])
+    for value, count in counts.items():
+        family.add_metric([value], count)
+    return family
 
 
 class Exporter(Collector):
-    def __init__(self, service: Service) -> None:
-        self._service = service
-        self._windows = _windows(service)
+    def __init__(self, service: Service, overloads: Mapping[str, int]) -> None:
+        self._service, self._overloads = service, overloads
         self._lock = threading.Lock()
         self._kept: list[Metric] = []
-        self._kept_until = -math.inf
+        self._kept_until, self._kept_for = -math.inf, service.config
         self._registry = CollectorRegistry()
         self._registry.register(self)
         ProcessCollector(registry=self._registry)
@@ -126,6 +149,14 @@ class Exporter(Collector):
         yield from _gauge(
             "orphan_labels", "Labels that wait for a prediction.", [({}, counters["orphan_labels"])]
         )
+        kept = self._service.feed.counts()
+        drops = {reason: kept.get(f"dropped_{reason}", 0) for reason in DROP_REASONS}
+        yield _counter("client_dropped_rows", "Rows that clients have dropped.", "reason", drops)
+        yield _counter(
+            "overloaded_requests", "Requests turned away by this replica.", "lane", self._overloads
+        )
+        reloaded = self._service.config_error is None
+        yield from _gauge("config_ok", "0 if the last reload was refused, else 1.", [({}, reloaded)])
         tasks = self._service.tasks
         working = [({"task": name}, task.error is None) for name, task in tasks.items()]
         yield from _gauge("task_up", "0 while a background task fails, else 1.", working)
@@ -136,7 +167,8 @@ class Exporter(Collector):
     def _window_gauges(self) -> list[Metric]:
         with self._lock:
             started = time.monotonic()
-            if started >= self._kept_until:
+            if started >= self._kept_until or self._kept_for is not self._service.config:
+                self._kept_for = self._service.config
                 self._kept = list(self._read_windows())
                 # Where this is slow, scrapes get at most a tenth of the monitor's time.
                 cost = time.monotonic() - started
@@ -148,15 +180,21 @@ class Exporter(Collector):
         models = monitor.models()
         windows: Samples = []
         slices: Samples = []
+        classes: Samples = []
         for about in models:
-            for name, seconds in self._windows.items():
+            for name, seconds in self._service.config.windows(monitor.options["pane"]).items():
                 labels = {"model": about["model"], "window": name}
                 span = {"model": about["model"], "last": seconds}
-                windows.append((labels, self._read_window(span)))
+                windows.append((labels, whole := self._read_window(span)))
+                ranked = sorted(whole.get("classes") or (), key=_worst_first)
+                classes += [
+                    ({**labels, "class_name": str(each["class_name"])}, each) for each in ranked[:worst]
+                ]
                 for by in about["slices"] if worst else ():
                     for report in monitor.by_slice(by, **span)[:worst]:
                         slices.append(({**labels, "by": by, "value": report["slice"][by]}, report))
         yield from _gauges(_WINDOW, windows)
+        yield from _gauges(_CLASS, classes)
         yield from _gauges(_SLICE, slices)
         yield from _gauges(_MODEL, [({"model": about["model"]}, about) for about in models])
 
@@ -164,10 +202,11 @@ class Exporter(Collector):
         settings = self._service.config.model(span["model"])
         report = self._service.monitor.report(**span, threshold=settings.threshold)
         report["defined"] = report["average_precision"] is not None
+        report["resolved"] = not report.get("bounds_note")
         if not settings.reference:
             return report
         try:
-            return {**self._service.drift(span), **report}
+            return {**self._service.drift(span, settings.threshold), **report}
         except InputError:
             # A reference that has expired must not take the other metrics with it.
             return {**dict.fromkeys(["psi", "ks", "estimated_average_precision"]), **report}
@@ -177,11 +216,13 @@ class Exporter(Collector):
             ({"rule": alert["rule"], "model": alert["model"], "slice": _slice_label(alert["slice"])}, alert)
             for alert in self._service.monitor.alerts()
         ]
+        for _, alert in rows:
+            alert["silenced"] = alert.get("silenced_until") is not None
         yield from _gauges(_ALERT, rows)
         states = [
             ({**labels, "state": state}, alert["state"] == state)
             for labels, alert in rows
-            for state in get_args(State)
+            for state in STATES
         ]
         yield from _gauge(
             "alert_state", "1 for the state that the alert is in, and 0 for the others.", states

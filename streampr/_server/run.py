@@ -1,4 +1,4 @@
-"""Runs the service in this process until SIGINT or SIGTERM. Any address but loopback needs a token."""
+"""Runs the service in this process until SIGINT or SIGTERM. SIGHUP reloads its config."""
 
 from __future__ import annotations
 
@@ -6,33 +6,75 @@ import logging
 import signal
 import socket
 import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
+from .._errors import InputError, InputValueError
 from .._optional import needs
 from .._wire import is_loopback
-from ..monitor import Monitor
-from .config import TOKEN_VARIABLE, Config
-from .service import running
+from ..monitor import Monitor, StoreError
+from .config import Config
+from .service import Service
 from .tasks import log
 
-
-def serve(path: str, host: str, port: int, config: Config) -> None:
-    token = config.token()
-    with listen(host, port, token) as listener, config.open_monitor(path) as monitor:
-        serve_on(listener, monitor, config, token)
+#: SQLite gives up the GIL at each statement, and by default would wait 5 ms to get it back from a long query.
+_SWITCH_INTERVAL = 0.0002
 
 
-def listen(host: str, port: int, token: str | None) -> socket.socket:
+def serve(
+    database: str | None,
+    host: str,
+    port: int,
+    config: Config,
+    *,
+    config_path: str | None = None,
+    read_only: bool = False,
+    prepare: Callable[[Monitor], object] = lambda monitor: None,
+) -> None:
+    """``prepare`` gets the monitor before any request does."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.captureWarnings(True)
+    log.setLevel(logging.INFO)
+    hung_up = threading.Event()
+    if database is not None and hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, lambda *args: hung_up.set())
+    with _listen(host, port, lambda exposed: config.tokens(exposed, read_only)) as listener:
+        host, port = listener.getsockname()[:2]
+        address = f"http://{f'[{host}]' if ':' in host else host}:{port}"
+        with config.open_monitor(database, read_only) as monitor:
+            prepare(monitor)
+            options: Any = {
+                "config_path": config_path,
+                "exposed": not is_loopback(host),
+                "read_only": read_only,
+            }
+            with Service(monitor, config, address, **options) as service:
+                threading.Thread(target=_reload_when, args=(hung_up, service), daemon=True).start()
+                _run(service, listener, address)
+
+
+def _reload_when(asked: threading.Event, service: Service) -> None:
+    while asked.wait():
+        asked.clear()
+        try:
+            with suppress(InputError, StoreError):  # which the service has logged
+                service.reload()
+        except Exception:
+            log.exception("the config was not reloaded")
+
+
+def _listen(host: str, port: int, check_tokens: Callable[[bool], object]) -> socket.socket:
     if not 0 <= port <= 65535:
-        raise ValueError(f"--port is {port}: it must be from 0 to 65535")
+        raise InputValueError(f"--port is {port}: it must be from 0 to 65535")
     try:
         found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
-        family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
-        if token is None and not is_loopback(str(address[0])):
-            raise ValueError(
-                f"other machines could reach {host}, so it needs a token: set {TOKEN_VARIABLE}, "
-                "or token_file in the [server] table of the config file"
-            )
+    except OSError as error:
+        raise OSError(f"cannot listen on {host}: {error.strerror}") from None
+    family, *_, address = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+    check_tokens(not is_loopback(str(address[0])))
+    try:
         listener = socket.create_server(address, family=family, backlog=2048)
     except OSError as error:
         raise OSError(f"cannot listen on {host} port {port}: {error.strerror}") from None
@@ -41,33 +83,17 @@ def listen(host: str, port: int, token: str | None) -> socket.socket:
     return listener
 
 
-def serve_on(listener: socket.socket, monitor: Monitor, config: Config, token: str | None) -> None:
+def _run(service: Service, listener: socket.socket, address: str) -> None:
     with needs("streampr serve", extra="monitor"):
-        import uvicorn
+        from .app import create_server
+    server = create_server(service)
 
-        from .app import create_app
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    log.setLevel(logging.INFO)
-    with running(monitor, config) as service:
-        server = uvicorn.Server(
-            uvicorn.Config(
-                create_app(service, token),
-                log_config=None,
-                access_log=False,
-                server_header=False,
-                proxy_headers=False,
-                ws="none",
-                timeout_graceful_shutdown=10,
-            )
-        )
+    def stop(*args: Any) -> None:
+        server.should_exit = True
 
-        def stop(*args: Any) -> None:
-            server.should_exit = True
-
-        # Uvicorn raises the signal again when it has stopped, which would skip closing the monitor.
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, stop)
-        host, port = listener.getsockname()[:2]
-        host = f"[{host}]" if ":" in host else host
-        print(f"streampr is serving at http://{host}:{port}", file=sys.stderr, flush=True)
-        server.run([listener])
+    # Uvicorn raises the signal again when it has stopped, which would skip closing the monitor.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    sys.setswitchinterval(_SWITCH_INTERVAL)
+    print(f"streampr is serving at {address}", file=sys.stderr, flush=True)
+    server.run([listener])

@@ -2,27 +2,119 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+import threading
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
-from .._errors import InputValueError
-from ..monitor import Monitor
+from .._errors import InputError, InputValueError
+from ..monitor import Feed, Monitor, StoreError
 from .checks import Checks
-from .config import Config
-from .tasks import Task
+from .config import Config, load_config
+from .tasks import Task, log
 from .webhook import WebhookSender
 
 
-@dataclass(frozen=True)
 class Service:
-    monitor: Monitor
-    config: Config
-    tasks: dict[str, Task]
+    """Its tasks run inside a ``with`` block. A reload replaces all of its settings or none.
+
+    Args:
+        address: The URL that it listens at.
+        config_path: The file that ``reload`` reads.
+        exposed: Other machines can reach it, so it must have a token.
+    """
+
+    def __init__(
+        self,
+        monitor: Monitor,
+        config: Config,
+        address: str,
+        *,
+        config_path: str | None = None,
+        exposed: bool = False,
+        read_only: bool = False,
+    ) -> None:
+        self.monitor, self.feed, self.read_only = monitor, Feed(monitor), read_only
+        self.config, self.tokens = config, config.tokens(exposed, read_only)
+        #: Why the last reload was refused.
+        self.config_error: str | None = None
+        self.tasks: dict[str, Task] = {}
+        self._address, self._config_path, self._exposed = address, config_path, exposed
+        self._built_from: dict[str, Any] = {}
+        self._changing = threading.Lock()
+
+    @property
+    def url(self) -> str:
+        """Where people find the dashboard."""
+        return self.config.server.url(self._address)
+
+    def __enter__(self) -> Service:
+        with self._changing:
+            self._configure(self.config, just_opened=True)
+        return self
+
+    def __exit__(self, *exception: Any) -> None:
+        self._changing.acquire()  # for good: no reload may start tasks again
+        for task in self.tasks.values():
+            task.__exit__()
+
+    def reload(self) -> None:
+        with self._changing:
+            try:
+                config = self.config if self._config_path is None else load_config(self._config_path)
+                self._configure(config)
+            except (InputError, OSError) as error:
+                self.config_error = str(error)
+                log.error("the config was not reloaded, and the old one stays in force: %s", error)
+                raise error if isinstance(error, StoreError) else InputValueError(str(error)) from None
+            self.config_error = None
+            log.info("the config was reloaded")
+
+    def restore(self, backup: Path) -> None:
+        """The backup brings its own options, which the config then overrides as at a start."""
+        with self._changing:
+            self.feed.restore(backup)
+            self._configure(self.config)
+
+    def _configure(self, config: Config, just_opened: bool = False) -> None:
+        config.check_panes(self.monitor.options["pane"])
+        tokens, wanted = config.tokens(self._exposed, self.read_only), self._wanted_tasks(config)
+        with ExitStack() as undo:
+            new = {}
+            for name, (make, *settings) in wanted.items():
+                # New rules are judged at once. The other tasks go on undisturbed if they can.
+                if name == Checks.name or settings != self._built_from.get(name):
+                    new[name] = make(self.monitor, *settings)
+                    undo.callback(new[name].close)
+            if not (just_opened or self.read_only):
+                config.reconfigure(self.monitor)
+            undo.pop_all()
+        self.config, self.tokens = config, tokens
+        for name, task in self.tasks.items():
+            if name in new or name not in wanted:
+                task.__exit__()
+        self.tasks = {name: new[name].__enter__() if name in new else self.tasks[name] for name in wanted}
+        self._built_from = {name: settings for name, (_, *settings) in wanted.items()}
+
+    def _wanted_tasks(self, config: Config) -> dict[str, tuple[Any, ...]]:
+        """Each task's class and settings."""
+        wanted: dict[str, tuple[Any, ...]] = {
+            Checks.name: (Checks, config.server.check_every, self.read_only)
+        }
+        if config.webhook and not self.read_only:
+            wanted[WebhookSender.name] = WebhookSender, config.webhook, config.server.url(self._address)
+        if config.kafka and not self.read_only:
+            from .kafka import KafkaSource
+
+            wanted[KafkaSource.name] = KafkaSource, config.kafka
+        return wanted
 
     def drift(
-        self, span: dict[str, Any], reference: Any = None, reference_model: str | None = None
+        self,
+        span: dict[str, Any],
+        threshold: float | None,
+        reference: Any = None,
+        reference_model: str | None = None,
     ) -> dict[str, Any]:
         """All that can be said of a window before its labels come. The reference defaults to the config's."""
         if reference is None:
@@ -34,21 +126,4 @@ class Service:
                 "[models], or give /v1/drift reference_start and reference_end"
             )
         question = {**span, "reference": reference, "reference_model": reference_model}
-        return {**self.monitor.estimate(**question), **self.monitor.drift(**question)}
-
-
-@contextmanager
-def running(monitor: Monitor, config: Config) -> Iterator[Service]:
-    """Start the tasks that the config asks for, once all their settings are found good."""
-    for name, model in config.models.items():
-        if model.reference and any(edge % monitor.options["pane"] for edge in model.reference):
-            raise ValueError(f"the reference of the model {name!r} must start and end on the edges of panes")
-    tasks: list[Task] = [Checks(monitor, config.server.check_every)]
-    if config.webhook:
-        tasks.append(WebhookSender(monitor, config.webhook))
-    if config.kafka:
-        from .kafka import KafkaSource
-
-        tasks.append(KafkaSource(monitor, config.kafka))
-    with ExitStack() as stack:
-        yield Service(monitor, config, {task.name: stack.enter_context(task) for task in tasks})
+        return {**self.monitor.estimate(**question, threshold=threshold), **self.monitor.drift(**question)}

@@ -6,13 +6,29 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
+from ..monitor import STATES
+
 Time = Annotated[float, Field(description="Epoch seconds.")]
 Score = float | Literal["Infinity", "-Infinity"]
-State = Literal["ok", "firing", "not_enough_data", "labels_stalled"]
+State = Annotated[str, Field(json_schema_extra={"enum": list(STATES)})]
+Where = dict[str, list[str]] | None
+BYTES: dict[Any, Any] = {200: {"content": {"application/octet-stream": {}}}}
 
 
 class ErrorShape(BaseModel):
     error: str
+
+
+class DoneShape(BaseModel):
+    done: Literal[True]
+
+
+class DeletedShape(BaseModel):
+    deleted: float = Field(description="Rows.")
+
+
+class ForgottenShape(BaseModel):
+    forgotten: int = Field(description="The ids that were found.")
 
 
 class ReceiptShape(BaseModel):
@@ -30,11 +46,18 @@ class DriftShape(BaseModel):
     n_predictions: float
     n_reference: float
     ks: float | None
+    ks_upper: float | None = Field(description="A certain bound, from binning.")
+    drift_note: str | None = Field(description="Set if the bins may hide a drift.")
     ks_p_value: float | None
     psi: float | None
     js_distance: float | None
     estimated_average_precision: float | None = Field(description="Blind to concept drift.")
+    estimated_average_precision_lower: float | None = Field(description="The interval, bounds included.")
+    estimated_average_precision_upper: float | None
     estimated_prevalence: float | None
+    estimated_precision: float | None = Field(None, description="At the threshold, if there is one.")
+    estimated_recall: float | None = None
+    reference_labels_biased: bool
     is_estimate: Literal[True]
     note: str
 
@@ -62,7 +85,9 @@ class ReportShape(BaseModel):
     n_expired: float
     n_assumed_negative: float
     label_coverage: float | None
+    labels_biased: bool = Field(description="Having a label depends on the score, and no weights mend it.")
     final: bool
+    classes: list[dict[str, Any]] | None = Field(None, description="Each class's figures, if multiclass.")
     threshold: Score | None = None
     threshold_exact: bool | None = None
     precision: float | None = None
@@ -83,10 +108,15 @@ class HistoryShape(BaseModel):
 
 class SliceReportShape(ReportShape):
     slice: dict[str, str]
+    reference_average_precision: float | None = Field(
+        None, description="With a reference, like the next two."
+    )
+    change: float | None = None
+    contribution: float | None = Field(None, description="The AP that the whole would regain without it.")
 
 
 class SlicesShape(BaseModel):
-    slices: list[SliceReportShape] = Field(description="Lowest AP first.")
+    slices: list[SliceReportShape] = Field(description="Lowest AP first, or greatest contribution.")
 
 
 class CurveShape(BaseModel):
@@ -101,6 +131,50 @@ class CurveShape(BaseModel):
     precision: list[float | None]
     recall: list[float | None]
     fpr: list[float | None]
+
+
+class PointShape(BaseModel):
+    threshold: Score
+    tp: float
+    fp: float
+    fn: float
+    tn: float
+    precision: float | None
+    recall: float | None
+
+
+class BestThresholdShape(BaseModel):
+    point: PointShape | None = Field(description="Null if no threshold meets the constraint.")
+
+
+class ComparisonShape(BaseModel):
+    baseline: str
+    candidate: str
+    metric: str
+    baseline_value: float | None
+    candidate_value: float | None
+    difference: float | None = Field(description="The candidate's less the baseline's.")
+    lower: float | None
+    upper: float | None
+    p_value: float | None
+    paired: bool
+    verdict: Literal["better", "worse", "no_clear_difference", "cannot_judge"]
+    note: str | None
+    start: Time | None
+    end: Time | None
+
+
+class SilenceShape(BaseModel):
+    id: int
+    rule: str
+    where: Where
+    comment: str
+    start: Time
+    end: Time
+
+
+class SilencesShape(BaseModel):
+    silences: list[SilenceShape]
 
 
 class AlertShape(BaseModel):
@@ -121,6 +195,16 @@ class AlertShape(BaseModel):
     end: Time
     since: Time
     checked: Time
+    # An alert that an earlier release recorded lacks the rest.
+    class_name: str | None = None
+    baseline: str | None = None
+    where: Where = None
+    reference: tuple[Time, Time] | None = None
+    reference_model: str | None = None
+    onset: Time | None = Field(None, description="When the fall began.")
+    leading_slices: list[dict[str, Any]] | None = None
+    cause: str | None = Field(None, description="The onset and the leading slices, in words.")
+    silenced_until: Time | None = None
 
 
 class AlertsShape(BaseModel):
@@ -130,6 +214,7 @@ class AlertsShape(BaseModel):
 class EventShape(AlertShape):
     id: int
     previous: State | None
+    link: str = Field(description="The dashboard's view of this event.")
     time: Time
 
 
@@ -147,6 +232,8 @@ class ModelShape(BaseModel):
     last_label_time: Time | None
     threshold: float | None
     reference: tuple[Time, Time] | None
+    reference_model: str | None
+    classes: list[str] | None
 
 
 class ModelsShape(BaseModel):
@@ -156,6 +243,7 @@ class ModelsShape(BaseModel):
 class TaskStatusShape(BaseModel):
     error: str | None
     last_success: Time | None
+    leading: bool = Field(description="False while another replica does this work.")
 
 
 class StatusShape(BaseModel):
@@ -164,6 +252,8 @@ class StatusShape(BaseModel):
     options: dict[str, Any] = Field(description="The monitor's options, with durations in seconds.")
     counters: dict[str, int]
     tasks: dict[str, TaskStatusShape]
+    config_error: str | None = Field(description="Why the last reload was refused.")
+    can_write: bool = Field(description="With this request's token, on this service.")
 
 
 class MessageSetAsideShape(BaseModel):

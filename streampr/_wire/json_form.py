@@ -16,14 +16,17 @@ import msgspec
 import numpy as np
 
 from .._errors import InputValueError
-from .messages import MAX_ROWS, Message
+from .messages import MAX_ROWS, MAX_SCORES, Message, Scored
 
 MAX_BODY_BYTES = 16 << 20
 TOO_LARGE = f"the body is larger than {MAX_BODY_BYTES >> 20} MiB: send the rows in smaller batches"
 #: Each mark outside strings, how many of it no good message reaches, and what more of them means.
 _MARKS = {
     b":": (1_000, "keys: a message has a few fields, and at most 16 slice names"),
-    b"[": (MAX_ROWS + 1_000, "lists: a column is one flat list"),
+    b"[": (
+        MAX_ROWS + 1_000,
+        f"lists: a column has one value, or one list of scores, for each of at most {MAX_ROWS:,} rows",
+    ),
     b"{": (1_000, "objects: a message is one JSON object of columns"),
     b",": (32 * MAX_ROWS, f"values: send at most {MAX_ROWS:,} rows in a batch"),
 }
@@ -51,18 +54,38 @@ def decode(kind: type[M], body: bytes) -> M:
         message = msgspec.json.decode(body, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError):
         message = _decode_slowly(kind, body)
-    for name in kind.per_row:
+    if kind.per_row:
+        _line_up(message)
+    return message
+
+
+def _line_up(message: Message) -> None:
+    if isinstance(message, Scored):
+        # Beside a bare id or label, a flat list can only be the scores of one row's classes.
+        other = getattr(message, "id" if "id" in message.per_row else "label")
+        score = message.score
+        if message.classes and not isinstance(other, list) and isinstance(score, list) and score:
+            message.score = score = score if isinstance(score[0], list) else [score]
+        if (
+            isinstance(score, list)
+            and score
+            and isinstance(score[0], list)
+            and len(score) * len(score[0]) > MAX_SCORES
+        ):
+            raise InputValueError(
+                f"'score' has more than {MAX_SCORES:,} numbers: send the rows in smaller batches"
+            )
+    for name in message.per_row:
         column = getattr(message, name)
         if not isinstance(column, list) and (column is not None or name != "weight"):
             setattr(message, name, [column])
-    columns = [(name, getattr(message, name, None)) for name in (*kind.per_row, "time")]
+    columns = [(name, getattr(message, name, None)) for name in (*message.per_row, "time")]
     for name, column in [*columns, *getattr(message, "slices", {}).items()]:
         if isinstance(column, list) and len(column) != len(message):
             raise InputValueError(
-                f"{kind.per_row[0]!r} has {len(message):,} values and {name!r:.80} has {len(column):,}: "
+                f"{message.per_row[0]!r} has {len(message):,} values and {name!r:.80} has {len(column):,}: "
                 "they need one for each row"
             )
-    return message
 
 
 def _check_marks(body: bytes) -> None:

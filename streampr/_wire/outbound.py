@@ -37,7 +37,11 @@ class Endpoint:
     """A URL, called ``name`` in errors, and the connections to it."""
 
     def __init__(self, url: str, name: str, headers: Mapping[str, str], timeout: float) -> None:
-        parts = urlsplit(url)
+        try:
+            parts = urlsplit(url)
+            parts.port  # noqa: B018
+        except ValueError:
+            raise InputValueError(f"{name} has a malformed host or port") from None
         if parts.scheme not in ("http", "https") or not parts.hostname:
             raise InputValueError(f"{name} must begin with http:// or https:// and a host")
         if parts.username is not None:

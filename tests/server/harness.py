@@ -75,6 +75,11 @@ class Connection:
         assert response.status_code == 200, response.text
         return response.json()
 
+    def metric(self, name):
+        """The value of the sample ``streampr_<name>``, labels included, or None."""
+        found = re.search(rf"^streampr_{re.escape(name)} (\S+)$", self.http.get("/metrics").text, re.M)
+        return found and float(found[1])
+
     def send(self, route, **fields):
         response = self.http.post(f"/v1/{route}", json=plain(fields))
         assert response.status_code == 200, response.text
@@ -123,30 +128,32 @@ def started(folder, *args, env=None, **options):
 
 
 @contextmanager
-def in_process():
-    """The same service on a thread: quicker to start, and open to patches."""
-    import uvicorn
+def in_process(folder=None, config="", database=None, read_only=False):
+    """The same service on a thread: quicker to start, and open to patches. With no folder it is in memory."""
+    from streampr._server import load_config
+    from streampr._server.app import create_server
+    from streampr._server.service import Service
 
-    from streampr._server.app import create_app
-    from streampr._server.config import Config
-    from streampr._server.service import running
-
-    config = Config()
+    path = folder and str(folder / "config.toml")
+    if folder:
+        (folder / "config.toml").write_text(config, "utf-8")
+    settings = load_config(path)
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
-        config.open_monitor(None) as monitor,
-        running(monitor, config) as service,
+        settings.open_monitor(database or (folder and folder / "m.db"), read_only) as monitor,
     ):
-        server = uvicorn.Server(uvicorn.Config(create_app(service, None), log_config=None))
-        thread = threading.Thread(target=server.run, args=[[listener]])
-        thread.start()
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connection = Connection(f"http://127.0.0.1:{listener.getsockname()[1]}")
-        try:
-            with connection.http:
-                yield connection
-        finally:
-            server.should_exit = True
-            thread.join()
+        with Service(monitor, settings, connection.url, config_path=path, read_only=read_only) as service:
+            server = create_server(service)
+            thread = threading.Thread(target=server.run, args=[[listener]])
+            thread.start()
+            try:
+                with connection.http:
+                    yield connection
+            finally:
+                server.should_exit = True
+                thread.join()
 
 
 def serving(folder, config="", *args, **options):

@@ -6,7 +6,7 @@ from streampr._cli import main
 from streampr.monitor import Monitor
 from tests.oracle import average_precision_score
 
-from .harness import DAY, MARCH, TOKEN, run, scored_rows, serving
+from .harness import DAY, MARCH, TOKEN, in_process, scored_rows
 
 N = 24_000
 LABELS, SCORES = scored_rows(N)
@@ -99,6 +99,7 @@ def test_a_bad_last_row_leaves_the_database_as_it_was(tmp_path, backfill, column
         (["--score", "prob"], "'prob'"),
         ([*LABEL, "--model", "v1"], "from its prediction"),
         (["--score", "p", "--weight", "w"], "--weight is for labelled rows"),
+        (["--score", "p", "--class", "a", "--class", "b"], "one --score for each --class"),
     ],
 )
 def test_a_mistaken_command_makes_no_database(tmp_path, backfill, args, words):
@@ -106,19 +107,18 @@ def test_a_mistaken_command_makes_no_database(tmp_path, backfill, args, words):
     assert not (tmp_path / "m.db").exists()
 
 
-def test_a_running_service_is_filled_through_its_url(tmp_path):
-    FRAME.to_csv(tmp_path / "rows.csv", index=False)
-    args, env = (
-        ["backfill", tmp_path / "rows.csv", "--score", "p", *LABEL, "--slice", "country"],
-        {"STREAMPR_TOKEN": TOKEN},
-    )
-    with serving(tmp_path, "[monitor]\npos_label = 0", env=env) as service:
-        assert "--url" in run(*args, "--db", tmp_path / "m.db").stderr
-        assert "STREAMPR_TOKEN" in run(*args, "--url", service.url).stderr
-        assert run(*args, "--url", service.url, env=env).returncode == 0
+def test_a_running_service_is_filled_through_its_url(tmp_path, backfill, capsys, monkeypatch):
+    args = ["--score", "p", *LABEL, "--slice", "country"]
+    (tmp_path / "token").write_text(TOKEN)
+    with in_process(tmp_path, "[monitor]\npos_label = 0\n[server]\ntoken_file = 'token'") as service:
+        assert "--url" in backfill(FRAME, *args, status=2)
+        command = ["backfill", str(tmp_path / "rows.csv"), *args, "--url", service.url]
+        assert main(command) == 2 and "STREAMPR_TOKEN" in capsys.readouterr().err
+        monkeypatch.setenv("STREAMPR_TOKEN", TOKEN)
+        assert main(command) == 0
         service.http.headers["Authorization"] = f"Bearer {TOKEN}"
         assert service.get("window", end="2024-03-02")["average_precision"] == expected(slice(0, None, 2))
-    assert "0 new" in run(*args, "--db", tmp_path / "m.db").stdout
+    assert ", 0 new" in backfill(FRAME, *args)
 
 
 @pytest.mark.parametrize("ids", [[], ["--id", "id"]])

@@ -5,7 +5,7 @@ import pytest
 from streampr.monitor import Monitor
 
 from ..support import ROOT
-from .harness import MARCH, run
+from .harness import MARCH, in_process
 
 from streampr._server.config import load_config  # isort: skip
 
@@ -16,7 +16,8 @@ def load(tmp_path, text, encoding="utf-8"):
 
 
 def test_the_examples_in_the_docs_load(tmp_path):
-    blocks = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/service.md").read_text("utf-8"), re.DOTALL)
+    pages = "".join(path.read_text("utf-8") for path in ROOT.glob("docs/service*.md"))
+    blocks = re.findall(r"```toml\n(.*?)```", pages, re.DOTALL)
     config = load(tmp_path, "\n".join(blocks))
     assert config.kafka and config.webhook and config.models
     with config.open_monitor(None) as monitor:
@@ -50,6 +51,7 @@ def test_a_deployed_threshold_joins_the_stored_pins(tmp_path):
         ("[monitor]\nread_only = true", "'read_only' is not a setting"),
         ("[server]\ncheck_every = 'often'", "server.check_every: .*often"),
         ("[server]\nallowed_hosts = ['https://a.example']", "no scheme"),
+        ("[server]\npublic_url = 'monitor.example'", "server.public_url: it must be http"),
         ("[models.a]\nthreshold = '0.5'", "models.a.threshold"),
         ("[models.a]\nreference = [2024-03-02, 2024-03-01]", "before its end"),
         ("[[alerts]]\nname = 'a'\nfloor = 0.5\n[[alerts]]\nname = 'b'\nflor = 0.5", "alerts #2: 'flor'"),
@@ -74,7 +76,22 @@ def test_a_mistake_is_named(tmp_path, text, words):
         ("[webhook]\nurl = 'hooks/alerts'", "http://"),
     ],
 )
-def test_the_command_stops_at_a_mistake(tmp_path, text, words):
-    (tmp_path / "c.toml").write_text(text)
-    result = run("serve", "--db", tmp_path / "m.db", "--config", tmp_path / "c.toml", "--port", 0)
-    assert result.returncode == 2 and words in result.stderr and "Traceback" not in result.stderr
+def test_the_start_stops_at_a_mistake(tmp_path, text, words):
+    with pytest.raises(ValueError, match=words), in_process(tmp_path, text):
+        pass
+
+
+@pytest.mark.parametrize(
+    "setting, address, url",
+    [
+        ("", "http://127.0.0.1:80", "http://127.0.0.1:80"),
+        ("", "http://[::]:80", "http://localhost:80"),
+        ("allowed_hosts = ['a.example']", "http://0.0.0.0:80", "http://a.example:80"),
+    ],
+)
+def test_links_lead_to_a_name_that_a_browser_can_use(tmp_path, setting, address, url):
+    assert load(tmp_path, f"[server]\n{setting}").server.url(address) == url
+
+
+def test_the_replicas_config_loads():
+    assert load_config(str(ROOT / "deploy/streampr.toml")).server.public_url

@@ -3,6 +3,7 @@
 import asyncio
 import http.client
 import socket
+from types import SimpleNamespace
 
 import pytest
 
@@ -95,6 +96,7 @@ def test_host(service, host, status):
 
 
 def test_the_address_that_a_request_arrived_at_is_not_foreign():
+    from streampr._server import Config
     from streampr._server.guards import Guards
 
     passed = []
@@ -108,7 +110,7 @@ def test_the_address_that_a_request_arrived_at_is_not_foreign():
     # Calls in this process: nothing is sent to these addresses.
     for address in ("192.0.2.1", "::ffff:192.0.2.1", "192.0.2.2"):
         scope = {"type": "http", "path": "/", "server": (address, 80), "headers": [(b"host", b"192.0.2.1")]}
-        asyncio.run(Guards(app, TOKEN, [])(scope, None, send))
+        asyncio.run(Guards(app, SimpleNamespace(config=Config(), tokens=None))(scope, None, send))
     assert passed == ["192.0.2.1", "::ffff:192.0.2.1"]
 
 

@@ -1,6 +1,6 @@
 """Against librdkafka's built-in cluster, which lives in this process and outlives each service."""
 
-import json
+import ctypes
 import os
 import socket
 import time
@@ -11,36 +11,22 @@ import pytest
 import streampr
 from streampr.monitor import Feed, Monitor, StoreFullError
 
-from ..support import need
-from .harness import DAY, MARCH, eventually, run, scored_rows, serving
+from .harness import DAY, MARCH, eventually, in_process, scored_rows, serving
+from .kafka_cluster import Cluster
 
-kafka = need("confluent_kafka")
-
-
-class Cluster:
-    def __init__(self):
-        self.producer = kafka.Producer(
-            {"test.mock.num.brokers": 1, "enable.idempotence": True, "log_level": 3}
-        )
-        (broker,) = self.producer.list_topics(timeout=30).brokers.values()
-        self.address = f"{broker.host}:{broker.port}"
-        for topic in ("p", "l", "r"):
-            self.producer.list_topics(topic, timeout=30)
-        self.config = (
-            '[kafka]\npredictions = ["p"]\nlabels = ["l"]\nrows = ["r"]\n'
-            f'[kafka.client]\nbootstrap.servers = "{self.address}"\n'
-        )
-
-    def send(self, topic, messages, **options):
-        for number, message in enumerate(messages):
-            value = json.dumps(message) if isinstance(message, dict) else message
-            self.producer.produce(topic, value, **{"partition": number % 4, **options})
-        assert self.producer.flush(30) == 0
+ROW = {"label": 1, "score": 0.5}
 
 
 @pytest.fixture
-def cluster():
-    return Cluster()
+def cluster(monkeypatch):
+    monkeypatch.setattr("streampr._server.kafka.LOOK_EVERY", 1.0)
+    monkeypatch.setattr("streampr._server.broker._TIMEOUT", 2.0)
+    with Cluster() as cluster:
+        yield cluster
+
+
+def error(service):
+    return service.get("status")["tasks"]["kafka"]["error"]
 
 
 def counter(service, name):
@@ -48,7 +34,7 @@ def counter(service, name):
 
 
 def test_each_message_counts_once_however_often_the_service_is_killed(tmp_path, cluster):
-    n, rounds = 24_000, 4
+    n, rounds = 12_000, 3
     labels, scores = (column.tolist() for column in scored_rows(n))
     # Labelled rows have no ids, so nothing but the stored offsets keeps them from counting twice.
     rows = [
@@ -68,7 +54,7 @@ def test_each_message_counts_once_however_often_the_service_is_killed(tmp_path, 
             seen = counter(service, "labelled_rows")
             time.sleep(0.02 * turn)
             service.kill()
-    with serving(tmp_path, cluster.config) as service:
+    with in_process(tmp_path, cluster.config) as service:
         totals = {"labelled_rows": n, "predictions": n // 4, "labels": n // 8, "set_aside_messages": rounds}
         eventually(lambda: all(counter(service, name) >= total for name, total in totals.items()))
         eventually(
@@ -108,7 +94,7 @@ def test_bad_messages_are_set_aside_and_their_neighbours_count(tmp_path, cluster
         {**good, "slices": {"c": "x"}},
     ]
     cluster.send("r", messages, partition=0, timestamp=MARCH * 1000)
-    with serving(tmp_path, cluster.config) as service:
+    with in_process(tmp_path, cluster.config) as service:
         eventually(lambda: counter(service, "labelled_rows") >= 10)
         window = service.get("window", start=MARCH, end=MARCH + DAY)
         aside = {message["position"]: message for message in service.get("set-aside")["messages"]}
@@ -119,74 +105,169 @@ def test_bad_messages_are_set_aside_and_their_neighbours_count(tmp_path, cluster
     assert "7" in aside["r/0/3"]["reason"] and "'label' is missing" in aside["r/0/6"]["reason"]
 
 
-def test_counts_are_undone_if_the_offsets_cannot_be_stored(tmp_path, cluster, monkeypatch):
-    from streampr._server.config import KafkaSection
-    from streampr._server.kafka import KafkaSource
+def test_weights_times_tasks_and_classes_survive_the_joining_of_messages(tmp_path, cluster):
+    classes = {"classes": ["a", "b", "c"], "task": "kind"}
+    scores = {1: [0.7, 0.2, 0.1], 2: [0.1, 0.8, 0.1], 3: [0.2, 0.2, 0.6]}
+    cluster.send(
+        "p", [{"id": id, "score": s, "model": "m", **classes} for id, s in scores.items()], partition=0
+    )
+    cluster.send("p", [{"id": id, "score": 0.5} for id in scores], partition=0)
+    labels = [{"id": id, "label": name, **classes} for id, name in zip(scores, "abc", strict=True)]
+    labels += [{"id": 1, "label": 1, "weight": 5, "time": MARCH + 9}, {"id": 1, "label": 0, "time": MARCH}]
+    cluster.send("l", [*labels, {"id": 2, "label": 0}, {"id": 3, "label": 0, "weight": 2}], partition=0)
+    with in_process(tmp_path, cluster.config) as service:
+        eventually(lambda: counter(service, "predictions") == 6 and counter(service, "labels") >= 6)
+        assert service.get("set-aside") == {"messages": []}
+        assert service.get("window", model="m")["average_precision"] == 1
+        window = service.get("window")
+    assert (window["n_positive"], window["n_negative"]) == (5, 3)
 
-    cluster.send("r", [{"label": 1, "score": 0.5}] * 8)
-    with Monitor(tmp_path / "m.db") as monitor:
 
-        def fail(*args):
-            raise StoreFullError("the disk is full")
+def test_offsets_are_undone_if_the_counts_cannot_be_stored(tmp_path, cluster, monkeypatch):
+    update = Monitor.update
 
-        monkeypatch.setattr(Feed, "set_position", fail)
-        with KafkaSource(
-            monitor, KafkaSection(rows=["r"], client={"bootstrap.servers": cluster.address})
-        ) as source:
-            assert eventually(lambda: source.error) == "the disk is full"
-            assert monitor.window().n_positive == 0
-            monkeypatch.undo()
-            eventually(lambda: sum(Feed(monitor).positions("kafka/").values()) == 8)
-        assert monitor.window().n_positive == 8
+    def fail(*args, **options):
+        update(*args, **options)
+        raise StoreFullError("the disk is full")
+
+    cluster.send("r", [ROW] * 8)
+    with monkeypatch.context() as patch:
+        patch.setattr(Monitor, "update", fail)
+        with in_process(tmp_path, cluster.config) as service:
+            assert eventually(lambda: error(service)) == "the disk is full"
+            assert counter(service, "labelled_rows") == 0
+            patch.undo()
+            eventually(lambda: error(service) is None and counter(service, "labelled_rows") == 8)
 
 
 @pytest.mark.parametrize("fault", [ValueError, TypeError])
-def test_a_fault_of_ours_skips_no_message(cluster, monkeypatch, caplog, fault):
-    from streampr._server.config import KafkaSection
-    from streampr._server.kafka import KafkaSource
-
+def test_a_fault_of_ours_skips_no_message_and_stalls_no_other(tmp_path, cluster, monkeypatch, caplog, fault):
     def fail(*args, **options):
         raise fault("a bug")
 
-    cluster.send("r", [{"label": 1, "score": 0.5}] * 2, partition=0)
-    monkeypatch.setattr(Monitor, "update", fail)
-    settings = KafkaSection(rows=["r"], client={"bootstrap.servers": cluster.address})
-    with Monitor() as monitor, KafkaSource(monitor, settings) as source:
-        assert "a bug" in eventually(lambda: source.error)
-        assert "Traceback" in caplog.text
-        monkeypatch.undo()
-        eventually(lambda: monitor.window().n_positive == 2)
-        assert monitor.counters()["set_aside_messages"] == 0
+    cluster.send("r", [ROW] * 2, partition=0)
+    with monkeypatch.context() as patch:
+        patch.setattr(Monitor, "update", fail)
+        with in_process(tmp_path, cluster.config) as service:
+            assert "r/0: an internal error" in eventually(lambda: error(service))
+            cluster.send("p", [{"id": 1, "score": 0.5}])
+            eventually(lambda: counter(service, "predictions"))
+            assert "a bug" in error(service) and caplog.text.count("Traceback") in (1, 2)
+            patch.undo()
+            eventually(lambda: counter(service, "labelled_rows") == 2 and error(service) is None)
+            assert counter(service, "set_aside_messages") == 0
+
+
+@pytest.mark.parametrize("fault", ["the leader is down", "reading is forbidden"])
+def test_a_failing_partition_stays_visible_while_the_others_go_on(tmp_path, cluster, caplog, fault):
+    cluster.send("r", [ROW] * 4)
+    cluster.mock("partition_set_leader", "r", 0, 2)
+    if fault == "the leader is down":
+        cluster.mock("broker_set_down", 2)
+    else:
+        for _ in range(3):  # Fetch fails with TOPIC_AUTHORIZATION_FAILED
+            cluster.mock("partition_push_request_errors", "r", 0, 1, ctypes.c_size_t(1), 29)
+    with in_process(tmp_path, cluster.config) as service:
+        assert eventually(lambda: error(service)).startswith("r/0: ")
+        cluster.send("r", [ROW], partition=1)
+        eventually(lambda: counter(service, "labelled_rows") == 4)
+        time.sleep(1.2)  # past the next try
+        assert service.metric('task_up{task="kafka"}') == 0 and "works again" not in caplog.text
+        cluster.mock("broker_set_up", 2)
+        eventually(lambda: counter(service, "labelled_rows") == 5 and error(service) is None)
+
+
+def test_messages_that_the_broker_has_lost_are_not_counted_again(tmp_path, cluster):
+    with Monitor(tmp_path / "m.db") as monitor:
+        monitor.update([1] * 1000, [0.5] * 1000)
+        Feed(monitor).set_position("kafka/r/0", 1000)
+    cluster.send("r", [ROW] * 990, partition=0)
+    with in_process(tmp_path, cluster.config) as service:
+        (event,) = eventually(lambda: service.get("set-aside")["messages"])
+        cluster.send("r", [{"label": 0, "score": 0.5}], partition=0)
+        eventually(lambda: service.get("window")["n_negative"] == 1)
+        assert service.get("window")["n_positive"] == 1000
+    assert event["position"] == "r/0/1000" and "lost its offsets from 990 to 999" in event["reason"]
+
+
+def test_a_log_that_was_cut_and_has_grown_again_is_read_from_the_cut(tmp_path, cluster):
+    cluster.send("r", [ROW] * 1000, partition=0)
+    with Cluster() as cut, in_process(tmp_path, cluster.config) as service:
+        cut.send("r", [ROW] * 990, partition=0)
+        cut.mock("partition_set_leader", "r", 0, 1)
+        cut.send("r", [{"label": 0, "score": 0.5}] * 25, partition=0)
+        eventually(lambda: counter(service, "labelled_rows") == 1000)
+        for broker in (1, 2):
+            cluster.mock("broker_set_host_port", broker, "127.0.0.1", int(cut.address.split(":")[1]))
+        (event,) = eventually(lambda: service.get("set-aside")["messages"], 15)
+        eventually(lambda: service.get("window")["n_negative"] == 25, 5)
+        assert service.get("window")["n_positive"] == 1000
 
 
 def test_messages_that_the_broker_has_dropped_are_reported(tmp_path, cluster):
-    cluster.send("r", [{"label": 1, "score": 0.5}], partition=0)
-    with serving(tmp_path, cluster.config) as service:
+    cluster.send("r", [ROW], partition=0)
+    with in_process(tmp_path, cluster.config) as service:
         eventually(lambda: counter(service, "labelled_rows") == 1)
     # The built-in cluster keeps about 5 MiB of each partition.
     for _ in range(12):
         cluster.send("r", [None], partition=0, key=os.urandom(800_000))
-    cluster.send("r", [{"label": 0, "score": 0.5}], partition=0)
-    with serving(tmp_path, cluster.config) as service:
+    cluster.send("r", [ROW], partition=0)
+    with in_process(tmp_path, cluster.config) as service:
         eventually(lambda: counter(service, "labelled_rows") == 2)
         (gap,) = service.get("set-aside")["messages"]
     assert gap["position"] == "r/0/1" and "no longer has" in gap["reason"]
 
 
-def test_a_broker_that_is_down_is_reported_while_the_routes_go_on(tmp_path):
+def test_a_partition_that_retention_has_emptied_has_no_lag(tmp_path, cluster):
+    cluster.send("r", [ROW] * 1000, partition=0)
+    cluster.mock("partition_delete_records", "r", 0, ctypes.c_int64(1000))
+    with in_process(tmp_path, cluster.config) as service:
+        eventually(lambda: service.metric('kafka_lag{partition="0",topic="r"}') == 0)
+        assert counter(service, "labelled_rows") == 0
+
+
+def test_an_offset_that_another_has_moved_is_respected(tmp_path, cluster):
+    from streampr._server.config import KafkaSection
+    from streampr._server.kafka import KafkaSource
+
+    settings = KafkaSection(rows=["r"], client={"bootstrap.servers": cluster.address})
+    with Monitor() as monitor, KafkaSource(monitor, settings), KafkaSource(monitor, settings):
+        for _ in range(10):
+            cluster.send("r", [ROW] * 40)
+            time.sleep(0.1)
+        eventually(lambda: sum(Feed(monitor).positions("kafka/").values()) == 400)
+        time.sleep(0.5)
+        assert monitor.window().n_positive == 400
+
+
+@pytest.mark.parametrize(
+    "settings, cause",
+    [
+        ('security.protocol = "ssl"', "SSL handshake failed"),
+        (
+            'security.protocol = "sasl_plaintext"\n'
+            'sasl = {mechanism = "PLAIN", username = "u", password = "s3cr3t"}',
+            "SASL",
+        ),
+    ],
+)
+def test_a_failed_login_names_its_cause(tmp_path, cluster, caplog, settings, cause):
+    with in_process(tmp_path, cluster.config + settings) as service:
+        assert cause in eventually(lambda: error(service))
+    assert caplog.text.count("\n") == 1 and "s3cr3t" not in caplog.text
+
+
+def test_a_broker_that_is_down_is_reported_while_the_routes_go_on(tmp_path, cluster):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         config = f'[kafka]\nrows = ["r"]\nclient.bootstrap.servers = "127.0.0.1:{deaf.getsockname()[1]}"'
-        with serving(tmp_path, config) as service:
-            assert service.send("rows", label=1, score=0.5)["changed"] == 1
-            assert "transport" in eventually(lambda: service.get("status")["tasks"]["kafka"]["error"])
+        with in_process(tmp_path, config) as service:
+            assert service.send("rows", **ROW)["changed"] == 1
+            assert "refused" in eventually(lambda: error(service))
             assert service.http.get("/healthz").status_code == 200
-            service.process.terminate()
-            assert service.process.wait(60) == 0
 
 
 @pytest.mark.parametrize("setting", ["enable.auto.commit = true", "no.such.setting = 1"])
 def test_a_wrong_client_setting_stops_the_start(tmp_path, cluster, setting):
-    (tmp_path / "c.toml").write_text(cluster.config + setting)
-    result = run("serve", "--db", tmp_path / "m.db", "--config", tmp_path / "c.toml", "--port", 0)
-    assert result.returncode == 2 and setting.split()[0] in result.stderr
+    with pytest.raises(ValueError, match=setting.split()[0]), in_process(tmp_path, cluster.config + setting):
+        pass

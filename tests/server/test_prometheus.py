@@ -159,6 +159,10 @@ def test_each_rule_fires_when_it_should(tmp_path):
     # Each rule's series as they are when it must fire, and as they are when it must not.
     cases = {
         "ModelDegraded": (state.format("", "firing"), "1+0x150", "0+0x150", {}),
+        "CannotJudge": (state.format("", "cannot_judge"), "1+0x150", "0+0x150", {}),
+        "ConfigRefused": ("streampr_config_ok", "0+0x150", "1+0x150", {}),
+        "ClientsDroppingRows": ('streampr_client_dropped_rows_total{reason="r"}', "0+1x150", "5+0x150", {}),
+        "Overloaded": ('streampr_overloaded_requests_total{lane="write"}', "0+1x150", "5+0x150", {}),
         "LabelsStalled": (state.format("", "labels_stalled"), "1+0x150", "0+0x150", {}),
         "NotEnoughData": (
             state.format("a", "not_enough_data"),
@@ -173,6 +177,10 @@ def test_each_rule_fires_when_it_should(tmp_path):
         "SlicesOverflowing": ("streampr_overflow_rows_total", "0+1x150", "5+0x150", {}),
     }
     assert set(cases) == set(re.findall(r"alert: Streampr(\w+)", RULES.read_text()))
+    # Two replicas make one alert, and a silence makes none.
+    replicas = {state.format("", "firing").replace("{", f'{{instance="{n}",'): "1+0x150" for n in (1, 2)}
+    silenced = 'streampr_alert_silenced{instance="1",rule="r",model="m",slice=""}'
+    both = (silenced, "0+0x150", "1+0x150", replicas)
     tests = [
         {
             "interval": "10m",
@@ -186,7 +194,7 @@ def test_each_rule_fires_when_it_should(tmp_path):
                 }
             ],
         }
-        for name, (series, bad, good, others) in cases.items()
+        for name, (series, bad, good, others) in [*cases.items(), ("ModelDegraded", both)]
         for values in (bad, good)
     ]
     path = tmp_path / "rules_test.yml"

@@ -250,14 +250,25 @@ def test_any_message_is_taken_or_refused_with_a_reason():
         "2024-03-01T25:00",
         "é" * 300,
     ]
-    good = {"id": 1, "score": 0.5, "label": 1, "weight": 2, "time": MARCH}
+    good = {"id": 1, "score": 0.5, "label": 1, "weight": 2, "time": MARCH, "state": "AA=="}
     taken = 0
     with Monitor() as monitor:
         for _ in range(3000):
             kind = rng.choice(list(KINDS.values()))
             body = {name: [value, value] for name, value in good.items() if name in kind.__struct_fields__}
+            if rng.random() < 0.3:
+                body |= {"classes": ["a", "b", 1]}
+                body |= {"score": [[0.1, 0.2, 0.7]] * 2, "model": "many"} if "score" in body else {}
+                body |= {"task": "many"} if "id" in body else {}
             name, value = rng.choice(list(kind.__struct_fields__)), rng.choice(odd)
-            value = rng.choice([value, [value, value], [good.get(name, "a"), value]])
+            value = rng.choice(
+                [
+                    value,
+                    [value, value],
+                    [good.get(name, "a"), value],
+                    [[0.5, value, 0.1], [1] * rng.randint(2, 3)],
+                ]
+            )
             body[name] = {str(rng.choice(odd)): value} if name == "slices" else value
             try:
                 apply(decode(kind, json.dumps(body).encode()), monitor)
@@ -284,14 +295,28 @@ def test_a_fault_of_ours_is_no_refusal(monkeypatch, caplog, fault):
 def test_openapi_describes_what_the_routes_do(service):
     jsonschema = need("jsonschema")
     spec = service.http.get("/openapi.json").json()
-    span = {"start", "end", "last", "model", "where"}
+    span = {"start", "end", "last", "model", "where", "class_name"}
+    reference = {"reference_start", "reference_end", "reference_model"}
     reads = {
         "window": span | {"threshold"},
-        "history": span | {"every", "threshold", "drift"},
-        "slices": span | {"by", "threshold"},
+        "history": span | reference | {"every", "threshold", "drift", "timezone"},
+        "slices": span | reference | {"by", "threshold"},
         "curve": span | {"max_points"},
         "state": span,
-        "drift": span | {"reference_start", "reference_end", "reference_model"},
+        "drift": span | reference | {"threshold"},
+        "threshold": span | {"min_precision", "min_recall", "cost_fp", "cost_fn"},
+        "compare": span - {"model"}
+        | {
+            "baseline",
+            "candidate",
+            "metric",
+            "confidence",
+            "threshold",
+            "baseline_threshold",
+            "candidate_threshold",
+        },
+        "silences": set(),
+        "backup": set(),
         "alerts": set(),
         "alerts/events": {"after", "limit"},
         "models": set(),
@@ -299,23 +324,46 @@ def test_openapi_describes_what_the_routes_do(service):
         "set-aside": {"limit"},
     }
     writes = {
-        "predictions": {"id", "score", "time", "model", "slices"},
-        "labels": {"id", "label", "pos_label"},
-        "rows": {"label", "score", "weight", "time", "model", "slices", "batch_id", "pos_label"},
+        "predictions": {"id", "score", "time", "model", "slices", "task", "classes", "dtype"},
+        "labels": {"id", "label", "pos_label", "weight", "time", "task", "classes"},
+        "rows": {
+            "label",
+            "score",
+            "weight",
+            "time",
+            "model",
+            "slices",
+            "batch_id",
+            "pos_label",
+            "classes",
+            "dtype",
+        },
     }
-    assert set(spec["paths"]) == {"/metrics", "/healthz", *(f"/v1/{route}" for route in [*reads, *writes])}
+    others = ["states", "drops", "silences/{id}", "delete", "forget", "compact", "restore", "reload"]
+    assert set(spec["paths"]) == {
+        "/metrics",
+        "/healthz",
+        *(f"/v1/{route}" for route in [*reads, *writes, *others]),
+    }
     for route, fields in writes.items():
         schema = spec["paths"][f"/v1/{route}"]["post"]["requestBody"]["content"]["application/json"]["schema"]
         assert set(schema["properties"]) == fields
         jsonschema.validate({name: [1] for name in schema["required"]}, schema)
     eventually(lambda: service.get("alerts/events")["events"])
+    service.send("rows", label=LABELS, score=SCORES, time=MARCH, model="v2")
     for route, names in reads.items():
         operation = spec["paths"][f"/v1/{route}"]["get"]
         assert {parameter["name"] for parameter in operation.get("parameters", [])} == names
-        if route != "state":
+        if route not in ("state", "backup"):
             given = {
                 name: value
-                for name, value in {"model": "v1", "by": "country", "drift": True}.items()
+                for name, value in {
+                    "model": "v1",
+                    "by": "country",
+                    "drift": True,
+                    "baseline": "v1",
+                    "candidate": "v2",
+                }.items()
                 if name in names
             }
             schema = operation["responses"]["200"]["content"]["application/json"]["schema"]
@@ -366,7 +414,7 @@ def test_a_signal_stops_it_cleanly(tmp_path, number):
 
 
 def test_a_pos_label_in_the_body_leaves_the_monitors_other_options_in_force(tmp_path):
-    with serving(tmp_path, '[monitor]\nignore_index = "pending"\nnan_policy = "omit"') as service:
+    with in_process(tmp_path, '[monitor]\nignore_index = "pending"\nnan_policy = "omit"') as service:
         labels = {"label": ["pending", "fraud", None, "fine"], "pos_label": "fraud"}
         assert service.send("rows", score=[4, 3, 2, 1], **labels)["changed"] == 2
         service.send("predictions", id=[1, 2, 3, 4], score=[4, 3, 2, 1])
