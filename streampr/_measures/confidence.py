@@ -93,6 +93,8 @@ def _from_here_down(values: Floats) -> Floats:
 
 def _ap_variance(counts: Counts) -> float:
     """The sum over rows of the squared change in AP that each one causes. Rows in one bin count as tied."""
+    if counts.moments:
+        return min(counts.moments.ap_variance, 0.25)
     total = counts.n_positive
     with np.errstate(under="ignore", over="ignore"):
         predicted = counts.tp + counts.fp

@@ -4,16 +4,26 @@ from __future__ import annotations
 
 from fractions import Fraction
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._histogram import Floats, State, grid
+from .._histogram import Floats, State, grid, store
 
 
 def _before(values: Floats) -> Floats:
     """The sum of the entries before each one. Subtracting from a running sum would lose small ones."""
     return np.concatenate([[0.0], np.cumsum(values)])[:-1]
+
+
+class Moments(NamedTuple):
+    """What a summary needs beside AP, from one pass of the C kernel: see ``_native/moments.h``."""
+
+    open_bins: float
+    ranked: float
+    undecided: float
+    ap_variance: float
 
 
 class Counts:
@@ -23,6 +33,21 @@ class Counts:
         self.state = state
         self.positive: Floats = state.positive[::-1]
         self.negative: Floats = state.negative[::-1]
+        #: Where ``step_ap`` keeps its result, since several measures start from it.
+        self.ap: Any = None
+
+    @cached_property
+    def moments(self) -> Moments | None:
+        """None where the NumPy code has to serve."""
+        state = self.state
+        if (
+            not (store.native and self.is_unweighted and self.n_positive + self.n_negative < 2**53)
+            or state.missed
+        ):
+            return None
+        return Moments(
+            *store.native.moments(state.level, state.keys, state.positive, state.negative, state.points)
+        )
 
     @cached_property
     def is_open(self) -> NDArray[np.bool_]:

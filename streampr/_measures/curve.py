@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import heapq
 import math
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._histogram import Floats, dtypes
+from .._histogram import Floats, dtypes, grid
 from .counts import Counts
 from .results import Curve, OperatingPoint
 
@@ -83,8 +84,19 @@ def locate(counts: Counts, thresholds: Floats) -> tuple[NDArray[np.intp], Floats
     return bins, standing, exact
 
 
+@lru_cache(maxsize=32)
+def _ordinal(threshold: float, dtype: dtypes.ScoreDtype | None) -> int:
+    return int(grid.to_ordinals(dtypes.round_nearest([threshold], dtype))[0])
+
+
 def at(counts: Counts, threshold: float) -> OperatingPoint:
     if math.isnan(threshold):
         raise ValueError("threshold is NaN: pass a number")
+    state = counts.state
+    if counts.moments and (not state.level or threshold in state.pins):
+        # No bin is cut and the sums are exact in any order, so the running sums are not needed.
+        below = state.keys.searchsorted(_ordinal(threshold, state.dtype))
+        tp, fp = float(state.positive[below:].sum()), float(state.negative[below:].sum())
+        return OperatingPoint(float(threshold), tp, fp, counts.n_positive - tp, counts.n_negative - fp, True)
     bins, standing, exact = locate(counts, np.array([threshold], np.float64))
     return point_after(counts, int(bins[0]), float(standing[0]), bool(exact[0]))

@@ -16,6 +16,8 @@ _HEAVY_SHARE = 0.002
 
 def last_keys(state: State) -> Keys:
     """The ordinal of the highest score that each bin can hold."""
+    if not state.level:
+        return state.keys
     return np.where(state.is_open(), grid.point_above(state.keys, state.level, state.points) - 1, state.keys)
 
 

@@ -15,11 +15,15 @@ def roc_auc(counts: Counts) -> Bounded:
     """NaN throughout unless both classes are present. An open bin leaves its own pairs undecided."""
     if not (counts.n_positive and counts.n_negative):
         return Bounded(math.nan, math.nan, math.nan)
-    with np.errstate(under="ignore"):
-        negatives = counts.tn + counts.fp
-        halves = counts.negative / negatives / 2
-        area = counts.mean_over_positives(counts.tn / negatives + halves)
-    margin = counts.mean_over_positives(halves * counts.is_open) + counts.rounding
+    if counts.moments and (pairs := counts.n_positive * counts.n_negative) < 2**52:  # so the sums are exact
+        area, margin = counts.moments.ranked / pairs, counts.moments.undecided / pairs
+    else:
+        with np.errstate(under="ignore"):
+            negatives = counts.tn + counts.fp
+            halves = counts.negative / negatives / 2
+            area = counts.mean_over_positives(counts.tn / negatives + halves)
+        margin = counts.mean_over_positives(halves * counts.is_open)
+    margin += counts.rounding
     return Bounded(area, max(area - margin, 0.0), min(area + margin, 1.0))
 
 

@@ -115,6 +115,12 @@ def precisions(counts: Counts) -> tuple[Floats, Floats, Floats]:
 
 def step_ap(counts: Counts) -> Bounded:
     """NaN throughout if there are no positives."""
+    if counts.ap is None:
+        counts.ap = _step_ap(counts)
+    return counts.ap
+
+
+def _step_ap(counts: Counts) -> Bounded:
     state = counts.state
     if not counts.n_positive:
         return Bounded(math.nan, math.nan, math.nan)

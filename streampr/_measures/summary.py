@@ -22,7 +22,7 @@ def summary(counts: Counts) -> dict[str, Any]:
         "average_precision": defined(ap.estimate),
         "average_precision_lower": defined(ap.lower),
         "average_precision_upper": defined(ap.upper),
-        "exact": not counts.is_open.any(),
+        "exact": not (counts.moments.open_bins if counts.moments else counts.is_open.any()),
         "roc_auc": defined(roc_auc(counts).estimate),
         "n_positive": counts.n_positive,
         "n_negative": counts.n_negative,

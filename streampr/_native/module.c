@@ -1,20 +1,38 @@
-/* streampr._kernel: the `Store` of _histogram/store.py, and the sums of step AP. */
+/* streampr._kernel: the `Store` of _histogram/store.py, and the sums that the measures need most. */
+#include "moments.h"
 #include "step_ap.h"
 #include "store.h"
 
-static PyObject *kernel_step_ap(PyObject *Py_UNUSED(module), PyObject *args) {
+/* `measure` of the bins that `args` give: a level, keys, both classes' weights, and the extra points. */
+static PyObject *measure_bins(PyObject *args, PyObject *(*measure)(const Bins *, const Grid *)) {
     int level;
     PyObject *arrays[3], *pins, *result = NULL;
     Py_buffer views[4] = {{0}};
     Bins bins;
-    Bounded sums;
     if (PyArg_ParseTuple(args, "iOOOO", &level, &arrays[0], &arrays[1], &arrays[2], &pins) &&
-        is_level(level) && bins_open(&bins, views, arrays) && points_open(&views[3], pins)) {
-        bool done = step_ap(&bins, &(Grid){level, (size_t)views[3].shape[0], views[3].buf}, &sums);
-        result = done ? Py_BuildValue("ddd", sums.estimate, sums.lower, sums.upper) : PyErr_NoMemory();
-    }
+        is_level(level) && bins_open(&bins, views, arrays) && points_open(&views[3], pins))
+        result = measure(&bins, &(Grid){level, (size_t)views[3].shape[0], views[3].buf});
     views_release(views, 4);
     return result;
+}
+
+static PyObject *step_ap_as_tuple(const Bins *bins, const Grid *grid) {
+    Bounded sums;
+    bool done = step_ap(bins, grid, &sums);
+    return done ? Py_BuildValue("ddd", sums.estimate, sums.lower, sums.upper) : PyErr_NoMemory();
+}
+
+static PyObject *moments_as_tuple(const Bins *bins, const Grid *grid) {
+    const Moments found = moments_of(bins, grid);
+    return Py_BuildValue("dddd", (double)found.open_bins, found.ranked, found.undecided, found.ap_variance);
+}
+
+static PyObject *kernel_step_ap(PyObject *Py_UNUSED(module), PyObject *args) {
+    return measure_bins(args, step_ap_as_tuple);
+}
+
+static PyObject *kernel_moments(PyObject *Py_UNUSED(module), PyObject *args) {
+    return measure_bins(args, moments_as_tuple);
 }
 
 static PyObject *kernel_set_cores(PyObject *Py_UNUSED(module), PyObject *argument) {
@@ -27,6 +45,7 @@ static PyObject *kernel_set_cores(PyObject *Py_UNUSED(module), PyObject *argumen
 
 static PyMethodDef functions[] = {
     {"step_ap", kernel_step_ap, METH_VARARGS, NULL},
+    {"moments", kernel_moments, METH_VARARGS, NULL},
     {"set_cores", kernel_set_cores, METH_O, NULL},
     {0},
 };

@@ -78,8 +78,8 @@ def _obstacle(watch: Watch, evidence: Evidence, is_judged: bool) -> Obstacle | N
             return Obstacle(
                 CANNOT_JUDGE,
                 f"The {whose}'s labels are biased: they stand for {bias.above:.1%} of the predictions with "
-                f"a score above {bias.score:.4g}, and {bias.below:.1%} of the rest. If they are a sample, "
-                "give each its sample_weight.",
+                f"a score of {bias.score:.4g} or more, and {bias.below:.1%} of the rest. If they are a "
+                "sample, give each its sample_weight.",
             )
     return None
 
