@@ -34,6 +34,12 @@ from sklearn.metrics import average_precision_score
 frame = pandas.read_csv(sys.argv[1], usecols=["label", "score"])
 print(average_precision_score(frame.label, frame.score))
 """
+PANDAS_JOIN = """
+import sys, pandas
+from sklearn.metrics import average_precision_score
+frame = pandas.read_csv(sys.argv[1]).merge(pandas.read_csv(sys.argv[2]), on="id")
+print(average_precision_score(frame.label, frame.score))
+"""
 # A child starts with its parent's peak memory, so a small parent has to take the measurement.
 PEAK = """
 import resource, subprocess, sys
@@ -42,12 +48,15 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (2**20 if sys.pla
 """
 
 
-def python(*words):
+def printed(*words):
     # Every contender may use all cores, and starts from compiled bytecode as an installed package does.
     unset = "OMP_NUM_THREADS", "PYTHONDONTWRITEBYTECODE"
     env = {name: value for name, value in os.environ.items() if name not in unset}
-    done = subprocess.run([sys.executable, *map(str, words)], check=True, stdout=subprocess.PIPE, env=env)
-    return json.loads(done.stdout or "null")
+    return subprocess.check_output([sys.executable, *map(str, words)], env=env)
+
+
+def python(*words):
+    return json.loads(printed(*words) or "null")
 
 
 @pytest.fixture
@@ -111,3 +120,63 @@ def test_csv(benchmark, report, written):
         at_least=5,
         detail=detail,
     )
+
+
+def test_join(benchmark, report, tmp_path):
+    labels, scores = make("calibrated", CSV_ROWS)
+    paths, records, exact = (tmp_path / "scores.csv", tmp_path / "labels.csv"), [], []
+    for seed, columns in enumerate([{"score": scores}, {"label": labels.astype(np.int8)}]):
+        order = np.random.default_rng(seed).permutation(CSV_ROWS)
+        pyarrow.csv.write_csv(pa.table({"id": np.arange(CSV_ROWS), **columns}).take(order), paths[seed])
+    commands = [*EVAL, paths[0], "--labels", paths[1], "--id", "id"], ["-c", PANDAS_JOIN, *paths]
+    ours, peer = race(
+        benchmark,
+        lambda: records.append(python(*commands[0])),
+        lambda: exact.append(python(*commands[1])),
+        rounds=1,
+    )
+    assert records[0]["average_precision_lower"] <= exact[0] <= records[0]["average_precision_upper"]
+    peaks = [python("-c", PEAK, *words) for words in commands]
+    work, against = f"`streampr eval --labels`, {CSV_ROWS:,} CSV rows a side", "× pandas and scikit-learn"
+    report(f"{work}: speed", peer / ours, against, at_least=1, detail=f"{ours:.1f} s; {peer:.1f} s")
+    detail = f"{peaks[0]:,.0f} MiB; {peaks[1]:,.0f} MiB"
+    report(f"{work}: peak memory", peaks[0] / peaks[1], against, at_most=1 / 3, detail=detail)
+
+
+@pytest.mark.parametrize("output", ["table", "--json"])
+def test_many_groups(benchmark, report, tmp_path, output):
+    labels, scores = make("calibrated", 1_000_000)
+    groups = np.random.default_rng(0).integers(0, 9_000, len(labels))
+    table = pa.table({"label": labels, "score": scores, "many": groups, "ten": groups % 10})
+    pyarrow.csv.write_csv(table, path := tmp_path / "groups.csv")
+    words = [*EVAL[:-1], path, *[output] * (output != "table"), "--by"]
+    many, ten = race(benchmark, lambda: printed(*words, "many"), lambda: printed(*words, "ten"), rounds=2)
+    work = f"`streampr eval --by`, 9,000 groups in 1,000,000 CSV rows, {output}: time"
+    report(work, many / ten, "× ten groups", at_most=3, detail=f"{many:.2f} s; {ten:.2f} s")
+
+
+def lines(form, odd_form=None, every=1):
+    labels, scores = make("calibrated", 500_000)
+    rows = enumerate(zip(labels.astype(int).tolist(), scores.tolist(), strict=True), 1)
+    return "".join((form if row % every else odd_form or form).format(row, *pair) for row, pair in rows)
+
+
+ROW, OBJECT = "{},{},{:.6f}\n", '{{"id": {}, "label": {}, "score": {:.6f}}}\n'
+UNTIDY = {
+    "aligned with spaces": ("id label score\n", "{:>8} {:>3} {:>10.6f}\n"),
+    "1% of rows cut short": ("id,label,score\n", ROW, "{},{}\n", 100),
+    "1% of rows with a separator at the end": ("id,label,score\n", ROW, ROW.replace("\n", ",\n"), 100),
+    "JSON Lines with 0.1% of numbers quoted": ("", OBJECT, OBJECT.replace("{:.6f}", '"{:.6f}"'), 1_000),
+}
+
+
+@pytest.mark.parametrize("kind", UNTIDY)
+def test_untidy_files(benchmark, report, tmp_path, kind):
+    header, *forms = UNTIDY[kind]
+    (untidy := tmp_path / "untidy").write_text(header + lines(*forms))
+    (clean := tmp_path / "clean").write_text(header.replace(" ", ",") + lines(ROW if header else OBJECT))
+    slow, fast = race(
+        benchmark, lambda: python(*EVAL, untidy, "--skip-bad-rows"), lambda: python(*EVAL, clean), rounds=3
+    )
+    work = f"`streampr eval`, 500,000 rows, {kind}: time"
+    report(work, slow / fast, "× the clean file", at_most=2, detail=f"{slow:.2f} s; {fast:.2f} s")

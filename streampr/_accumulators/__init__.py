@@ -25,6 +25,7 @@ __all__ = [
     "find_class",
     "from_bytes",
     "from_states",
+    "grouped",
     "labels_of",
     "load",
     "many",

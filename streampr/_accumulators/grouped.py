@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from .._errors import InputValueError
-from .._histogram import Floats, Histogram, Reader, ScoreDtype, dtypes, require
+from .._histogram import Floats, Histogram, Reader, ScoreDtype, State, dtypes, require
 from .._input import (
     DEFAULT_MAX_BINS,
     Batch,
@@ -257,6 +257,13 @@ class GroupedPRAccumulator(Displayed, HistogramAccumulator):
         accumulator._start(options, Histogram.merged([states]))
         accumulator._numbering = groups.GroupNumbers(names)
         return accumulator
+
+
+def group_states(accumulator: GroupedPRAccumulator) -> tuple[list[groups.Group], list[State], Floats]:
+    """The groups, the state of each, and their APs with the bounds."""
+    with accumulator._lock:
+        names, table, _ = accumulator._measure(pooled=False)
+        return names, list(map(accumulator._state, accumulator._in_order()[1])), table.ap
 
 
 def _add_portion(

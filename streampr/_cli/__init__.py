@@ -16,7 +16,7 @@ from itertools import takewhile
 
 from .._histogram import KERNEL
 from .._version import __version__
-from . import evaluate, monitoring, states
+from . import compare, evaluate, monitoring, states
 from .console import say
 
 _READING = "decimal encoding header-line label no-quotes pos-label score separator skip-bad-rows weight"
@@ -38,7 +38,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"streampr {__version__} ({KERNEL} kernel)")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (evaluate, states, monitoring):
+    for module in (evaluate, compare, states, monitoring):
         module.register(subparsers)
     return parser
 

@@ -11,6 +11,8 @@ from .._optional import needs
 
 
 def printable(text: str) -> str:
+    if text.isprintable():
+        return text
     return "".join(repr(char)[1:-1] if unicodedata.category(char) in ("Cc", "Cs") else char for char in text)
 
 

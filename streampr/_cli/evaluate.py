@@ -7,7 +7,6 @@ import os
 from typing import Any
 
 from .._errors import InputValueError
-from .._histogram import MAX_BINS, MIN_BINS
 from . import export, output, reading
 from .results import Result
 
@@ -21,15 +20,9 @@ examples:
 """
 _TABLE_OPTIONS = (
     "label pos_label score weight by multiclass max_bins threshold curve "
-    "separator decimal header_line no_quotes skip_bad_rows labels id same_order sheet predicted"
+    "separator decimal header_line no_quotes skip_bad_rows labels id same_order "
+    "sheet predicted adaptive cost_fp cost_fn"
 )
-
-
-def _max_bins(text: str) -> int:
-    digits = text.replace("_", "").replace(",", "")
-    if not (digits.isdecimal() and MIN_BINS <= int(digits) <= MAX_BINS):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {MIN_BINS} to {MAX_BINS:,}")
-    return int(digits)
 
 
 def register(subparsers: Any) -> None:
@@ -43,22 +36,13 @@ def register(subparsers: Any) -> None:
     )
     add = parser.add_argument
     add("files", nargs="*", metavar="FILE", help=reading.FILE_HELP)
-    reading.add_label_options(parser)
-    add(
-        "--score",
-        action="append",
-        default=[],
-        metavar="COL",
-        help="a column of scores; repeat it for several models or classes",
-    )
-    add("--weight", metavar="COL", help="a column of row weights")
+    reading.add_column_options(parser, "a column of scores; repeat it for several models or classes")
     add("--by", metavar="COL", help="a result for each value of this column")
     add(
         "--multiclass",
         action="store_true",
         help="each score column is one class (assumed when the labels name them)",
     )
-    add("--max-bins", type=_max_bins, metavar="N", help="the budget of bins for each curve (default: 65,536)")
     add = parser.add_argument_group("ranking, in place of FILE").add_argument
     add("--qrels", metavar="FILE", help="relevance judgements in TREC's format")
     add("--run", dest="run_file", metavar="FILE", help="retrieved documents in TREC's format")
@@ -78,14 +62,13 @@ def _run(args: argparse.Namespace) -> int:
         folder = False
     elif args.files:
         with reading.labelled(args) as roles:
-            from .evaluation import Evaluation
+            from .evaluation import evaluate
 
-            evaluation = Evaluation(roles)
-            folder = evaluation.has_many_results
+            folder = bool(roles.group) or (len(roles.scores) > 1 and not roles.classes)
             if args.save and os.path.exists(args.save) and os.path.isdir(args.save) != folder:
                 kind = "folder, for a state a group or model" if folder else "file"
                 raise InputValueError(f"--save is {args.save!r}: it must name a {kind}")
-            results = evaluation.run()
+            results = evaluate(roles)
     else:
         raise InputValueError("name a FILE to evaluate, - for standard input, or --qrels and --run")
     if args.save:

@@ -7,6 +7,7 @@ import io
 import json
 import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,7 +15,7 @@ from urllib.parse import quote
 
 from .._errors import InputValueError
 from .._optional import needs
-from .results import Result, for_json, telling_keys, title
+from .results import PARTS, Result, for_json, telling_keys, title
 
 PLOT_FORMATS = (".png", ".svg", ".pdf")
 CURVE_FORMATS = (".csv", ".json", ".jsonl")
@@ -44,18 +45,22 @@ def as_csv(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
 
 
 def _flat_rows(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    """A row for each class and threshold."""
+    """A row for each class, group or model, and threshold."""
     row: dict[str, Any] = {}
     for key, value in record.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and key != "models":
             row |= {f"{key}_{name}": each for name, each in value.items()}
-        elif not isinstance(value, list) and key not in ("best_f1", "bounds_range"):
+        elif not isinstance(value, list | dict) and key not in ("best_f1", "bounds_range"):
             row[key] = value
-    points = record.get("operating_points", [])
-    for index, name in enumerate(record.get("classes", [None])):
-        own = {key: value[index] for key, value in record.items() if key.startswith("class_")}
-        own = {"class": name, **own} if own else {}
-        for point in [point for point in points if point.get("class") == name] or [{}]:
+    word = next((word for word, plural in PARTS.items() if plural in record), "")
+    points = defaultdict(list)
+    for point in record.get("operating_points", []):
+        points[point.get(word)].append(point)
+    for index, name in enumerate(record[PARTS[word]] if word else [None]):
+        own = {key: value[index] for key, value in record.items() if word and key.startswith(f"{word}_")}
+        own = {word: name, **own} if word else {}
+        own |= next(_flat_rows(record["models"][name])) if word == "model" else {}
+        for point in points[name] or [{}]:
             yield {
                 **row,
                 **own,
@@ -73,11 +78,11 @@ def curves(results: Sequence[Result], path: str) -> bytes:
     """In CSV a row a point; in JSON a list of curves, or with .jsonl a curve a line."""
     found = []
     for result in results:
-        if not (parts := result.binary_parts()):
+        if not result.has_thresholds():
             raise InputValueError(
                 "--curve: a ranking has no thresholds; --json gives its interpolated_precision"
             )
-        for keys, part in parts:
+        for keys, part in result.binary_parts():
             curve = part.curve()
             found.append(({**result.keys, **keys}, [getattr(curve, name).tolist() for name in _CURVE_FIELDS]))
     if extension(path) == ".csv":
@@ -102,24 +107,28 @@ def require_matplotlib() -> None:
         import matplotlib  # noqa: F401
 
 
-def plot(results: Sequence[Result], path: str, kind: str, thresholds: Sequence[float]) -> bytes:
+def image(path: str, name: str, what: Any, height: float, **options: Any) -> bytes:
+    """The file's bytes for a function of ``streampr.plot``."""
     from matplotlib.figure import Figure
 
     from .. import plot as plots
 
+    figure = Figure(figsize=(7, height), layout="constrained")
+    getattr(plots, name)(what, ax=figure.subplots(), **options)
+    figure.savefig(file := io.BytesIO(), format=extension(path)[1:], dpi=150, bbox_inches="tight")
+    return file.getvalue()
+
+
+def plot(results: Sequence[Result], path: str, kind: str, thresholds: Sequence[float]) -> bytes:
     keys = telling_keys(results) or [key for key in results[0].keys if key == "score"]
     named: dict[str, Any] = {}
     for result in results:
         for part_keys, part in result.binary_parts() or [({}, result.accumulator)]:
-            name = ", ".join(filter(None, [title(result, keys), *part_keys.values()]))
+            name = ", ".join(filter(None, [title(result, keys), *map(str, part_keys.values())]))
             while name in named:
                 name += " "
             named[name] = part
-    figure = Figure(figsize=(7, 5), layout="constrained")
-    getattr(plots, f"{kind}_curve")(named, ax=figure.subplots(), threshold=list(thresholds) or "best")
-    image = io.BytesIO()
-    figure.savefig(image, format=extension(path)[1:], dpi=150, bbox_inches="tight")
-    return image.getvalue()
+    return image(path, f"{kind}_curve", named, 5, threshold=list(thresholds) or "best")
 
 
 def save_states(results: Sequence[Result], path: str, *, folder: bool) -> None:

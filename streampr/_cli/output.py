@@ -17,10 +17,12 @@ from .._errors import InputValueError
 from . import export
 from .console import say
 from .render import render
-from .results import Result, telling_keys
+from .results import PARTS, Result, telling_keys
+
+_COSTS = ("cost_fp", "cost_fn")
 
 
-def _threshold(text: str) -> float:
+def finite(text: str) -> float:
     try:
         if math.isfinite(value := float(text)):
             return value
@@ -29,17 +31,25 @@ def _threshold(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a finite number, such as 0.5")
 
 
+def _cost(text: str) -> float:
+    if (value := finite(text)) < 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is negative")
+    return value
+
+
 def add_options(parser: argparse.ArgumentParser) -> Any:
     group = parser.add_argument_group("output")
     add = group.add_argument
     add(
         "--threshold",
-        type=_threshold,
+        type=finite,
         action="append",
         default=[],
         metavar="T",
         help="report precision and recall at score >= T; may be repeated",
     )
+    add("--cost-fp", type=_cost, metavar="C", help="the cost of a false alarm; finds the cheapest threshold")
+    add("--cost-fn", type=_cost, metavar="C", help="the cost of a missed positive; goes with --cost-fp")
     formats = group.add_mutually_exclusive_group().add_argument
     formats(
         "--json", action="store_true", help="print one JSON object a line, for each score column and group"
@@ -53,16 +63,19 @@ def add_options(parser: argparse.ArgumentParser) -> Any:
 
 def check(args: argparse.Namespace, inputs: Iterable[str]) -> None:
     """Refuses before the long work what would otherwise fail after it."""
+    curve, costs = getattr(args, "curve", None), [getattr(args, name, None) for name in _COSTS]
+    if costs.count(None) == 1 or costs == [0, 0]:
+        raise InputValueError("--cost-fp and --cost-fn go together, and may not both be 0")
     for option, path, formats in (
         ("--plot", args.plot, export.PLOT_FORMATS),
-        ("--curve", args.curve, export.CURVE_FORMATS),
+        ("--curve", curve, export.CURVE_FORMATS),
     ):
         if path is not None and export.extension(path) not in formats:
             raise InputValueError(f"{option} is {path!r}: its name must end in one of {', '.join(formats)}")
     if args.plot:
         export.require_matplotlib()
     taken = set(map(os.path.realpath, inputs))
-    for path in filter(None, [args.plot, args.curve, getattr(args, "save", None)]):
+    for path in filter(None, [args.plot, curve, getattr(args, "save", None)]):
         if (real := os.path.realpath(path)) in taken and not os.path.isdir(real):
             raise InputValueError(f"{path} is an input or another output, and would be overwritten")
         if not os.path.isdir(os.path.dirname(real)):
@@ -73,21 +86,29 @@ def check(args: argparse.Namespace, inputs: Iterable[str]) -> None:
 def deliver(results: Sequence[Result], args: argparse.Namespace) -> None:
     """Prints first, so that a file that cannot be written does not cost the results."""
     thresholds = sorted(set(args.threshold))
-    records = [result.record(thresholds) for result in results]
+    costs = {name: getattr(args, name) for name in _COSTS if getattr(args, name) is not None}
+    keys = telling_keys(results)
+    records = [
+        result.record(thresholds, costs, best=args.json or not (keys or args.csv)) for result in results
+    ]
     if undefined := sum(record.get("average_precision", 0) is None for record in records):
         which = f" in {undefined:,} of {len(records):,} results" if len(records) > 1 else ""
         say(f"warning: average precision is undefined{which}, as no row is positive")
-    elif any(None in record.get("class_average_precision", ()) for record in records):
-        say("warning: classes without positives have no average precision, and stay out of the macro mean")
+    for word, plural in PARTS.items():
+        if not undefined and any(None in record.get(f"{word}_average_precision", ()) for record in records):
+            say(f"warning: {plural} without positives have no average precision, and are not in the mean")
     if args.json:
         sys.stdout.writelines(json.dumps(record, allow_nan=False) + "\n" for record in records)
     elif args.csv:
         sys.stdout.write(export.results_csv(records))
     else:
-        print(render(records, telling_keys(results)))
+        print(render(records, keys))
     if args.curve:
         write_atomically(args.curve, export.curves(results, args.curve))
     if args.plot:
+        points = (point for record in records for point in record.get("operating_points", ()))
+        cheapest = [float(point["threshold"]) for point in points if point.get("least_cost")]
+        thresholds += cheapest if len(cheapest) == 1 and math.isfinite(cheapest[0]) else []
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             write_atomically(args.plot, export.plot(results, args.plot, args.plot_kind, thresholds))

@@ -8,6 +8,7 @@ from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from .._errors import InputValueError
+from .._histogram import MAX_BINS, MIN_BINS
 from .._optional import needs
 from .console import progress, say
 
@@ -48,9 +49,22 @@ def _line(text: str) -> int:
     return int(text)
 
 
-def add_label_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--label", metavar="COL", help="the column of true labels (default: the obvious one)")
-    parser.add_argument("--pos-label", metavar="V", help="the positive label, unless it is 1, true or yes")
+def _max_bins(text: str) -> int:
+    digits = text.replace("_", "").replace(",", "")
+    if not (digits.isdecimal() and MIN_BINS <= int(digits) <= MAX_BINS):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {MIN_BINS} to {MAX_BINS:,}")
+    return int(digits)
+
+
+def add_column_options(parser: argparse.ArgumentParser, about_scores: str) -> None:
+    """What ``labelled`` acts on."""
+    add = parser.add_argument
+    add("--score", action="append", default=[], metavar="COL", help=about_scores)
+    add("--label", metavar="COL", help="the column of true labels (default: the obvious one)")
+    add("--pos-label", metavar="V", help="the positive label, unless it is 1, true or yes")
+    add("--weight", metavar="COL", help="a column of row weights")
+    add("--max-bins", type=_max_bins, metavar="N", help="the budget of bins for each curve (default: 65,536)")
+    add("--adaptive", action="store_true", help="spend bins where rows crowd, for narrower bounds")
     add = parser.add_argument_group("labels in another file").add_argument
     add(
         "--labels", action="append", default=[], metavar="FILE", help="the file or folder that has the labels"

@@ -8,8 +8,23 @@ from itertools import groupby
 from typing import Any
 
 from .console import printable, table
+from .results import PARTS
 
 Record = dict[str, Any]
+_FLAGS = {
+    "adaptive=True": "--adaptive",
+    "adaptive bins or more bins": "--adaptive or a higher --max-bins",
+    "max_bins": "--max-bins",
+    "as a threshold": "with --threshold",
+}
+_MOST_NOTES = 3
+
+
+def in_flags(note: str) -> str:
+    """A note of the library's, with the command's names for its options."""
+    for name, flag in _FLAGS.items():
+        note = note.replace(name, flag)
+    return note
 
 
 def _figure(value: float | None, digits: int = 4) -> str:
@@ -20,7 +35,7 @@ def _figure(value: float | None, digits: int = 4) -> str:
 
 
 def _count(value: float) -> str:
-    return f"{value:,.0f}" if value == int(value) and value < 1e18 else f"{value:,.8g}"
+    return f"{value:,.0f}" if value < 1e18 and value == int(value) else f"{value:,.8g}"
 
 
 def _certainty(record: Record, prefix: str = "") -> str:
@@ -42,7 +57,7 @@ def _listing(record: Record) -> list[list[str]]:
         rows = [["mean average precision", _figure(record["mean_average_precision"])]]
         rows += [["queries", _count(record["n_queries"])], ["relevant", _count(record["n_relevant"])]]
         rows += [["relevant retrieved", _count(record["n_relevant_retrieved"])]]
-    elif "classes" in record:
+    elif "micro_average_precision" in record:
         hows = {"macro": "", "weighted": "weighted_", "micro": "micro_"}
         rows = [[f"{how} average precision", _ap(record, prefix)] for how, prefix in hows.items()]
     else:
@@ -67,7 +82,7 @@ def _listing(record: Record) -> list[list[str]]:
 def _row(record: Record) -> dict[str, str]:
     if "mean_average_precision" in record:
         row = {"MAP": _figure(record["mean_average_precision"]), "queries": _count(record["n_queries"])}
-    elif "classes" in record:
+    elif "micro_average_precision" in record:
         row = {"macro AP": _figure(record["average_precision"], 10), "bounds": _certainty(record)}
         row |= {f"{how} AP": _figure(record[f"{how}_average_precision"], 6) for how in ("weighted", "micro")}
     else:
@@ -78,49 +93,69 @@ def _row(record: Record) -> dict[str, str]:
 
 
 def _details(record: Record) -> Iterator[dict[str, str]]:
-    """A row for each class, or each cut-off."""
+    """A row for each class or group, or each cut-off."""
     for k, precision in record.get("precision_at", {}).items():
         yield {"top": k, "precision": _figure(precision), "recall": _figure(record["recall_at"][k])}
-    for index, name in enumerate(record.get("classes", [])):
-        ap, positives = (record[key][index] for key in ("class_average_precision", "class_n_positive"))
-        yield {"class": name, "AP": _figure(ap, 10), "positives": _count(positives)}
+    for word in "class", "group":
+        for index, name in enumerate(record.get(PARTS[word], [])):
+            ap, positives = (record[f"{word}_{key}"][index] for key in ("average_precision", "n_positive"))
+            yield {word: str(name), "AP": _figure(ap, 10), "positives": _count(positives)}
+
+
+def _remark(point: Record) -> str:
+    if point.get("least_cost"):
+        return "least cost" + ": flag nothing" * (not point["tp"] + point["fp"])
+    return "" if point["exact"] else "nearest edge"
 
 
 def _points(record: Record, best: bool) -> Iterator[dict[str, str]]:
-    points = [
-        (point, "" if point["exact"] else "nearest edge") for point in record.get("operating_points", [])
-    ]
-    if best and record.get("best_f1"):
+    points = [(point, _remark(point)) for point in record.get("operating_points", [])]
+    if best and record.get("best_f1") and not any("cost" in point for point, _ in points):
         points.append((record["best_f1"], "best F1"))
     for point, remark in points:
         yield {
-            **({"class": point["class"]} if "class" in point else {}),
+            **{word: str(point[word]) for word in PARTS if word in point},
             # In full, since a rounded threshold may give other counts.
             "threshold": repr(float(point["threshold"])),
             **{name: _figure(point[name]) for name in ("precision", "recall")},
             "F1": _figure(point["f1"]),
             **{name.upper(): _count(point[name]) for name in ("tp", "fp", "fn", "tn")},
+            **({"cost": _count(float(point["cost"]))} if "cost" in point else {}),
             "": remark,
         }
 
 
 def _table(rows: Sequence[dict[str, str]], left: int) -> str:
     columns = [name for name in rows[0] if name != "skipped" or any(row[name] != "0" for row in rows)]
-    return table([columns, *([row[name] for name in columns] for row in rows)], left + ("class" in columns))
+    return table(
+        [columns, *([row[name] for name in columns] for row in rows)],
+        left + any(word in columns[left:] for word in PARTS),
+    )
 
 
 def render(records: Sequence[Record], keys: Sequence[str]) -> str:
     def named(record: Record, row: dict[str, str]) -> dict[str, str]:
         return {**{key: record[key] or "(empty)" for key in keys}, **row}
 
-    alone = len(records) == 1 and not keys
+    def each_model(record: Record) -> list[tuple[dict[str, str], Record]]:
+        models = record.get("models") or {None: record}
+        return [(named(record, {"model": name} if name else {}), figures) for name, figures in models.items()]
+
+    alone = len(records) == 1 and not keys and "models" not in records[0]
+    models = [each for record in records for each in each_model(record)]
     parts = [table(_listing(records[0]), 2)] if alone else []
-    rows = list(_details(records[0])) if alone else [named(record, _row(record)) for record in records]
+    rows = list(_details(records[0])) if alone else [names | _row(figures) for names, figures in models]
     rows += [named(record, row) for record in records for row in _points(record, alone)]
     parts += [_table(list(alike), len(keys)) for _, alike in groupby(rows, list)]
-    for record in records:
-        if record.get("bounds_note"):
-            note = ": ".join([*named(record, {}).values(), record["bounds_note"]])
-            options = " The options of streampr eval for this are --threshold and --max-bins."
-            parts.append(textwrap.fill(printable(note) + options, 100))
+    notes = [
+        [*names.values(), figures["bounds_note"]] for names, figures in models if figures.get("bounds_note")
+    ]
+    if len(notes) > _MOST_NOTES:
+        notes[_MOST_NOTES:] = [[f"The bounds of {len(notes) - _MOST_NOTES:,} more are wide too."]]
+    notes += [
+        [*named(record, {}).values(), verdict] for record in records for verdict in record.get("verdicts", ())
+    ]
+    parts += [
+        textwrap.fill(printable(in_flags(": ".join(note))), 100, break_on_hyphens=False) for note in notes
+    ]
     return "\n\n".join(parts)

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from .. import OperatingPoint, PRAccumulator, RankingAccumulator, RollingPRAccumulator
+from .. import OperatingPoint, PRAccumulator
 
 POINT_FIELDS = ("threshold", "precision", "recall", "f1", "fpr", "tp", "fp", "fn", "tn", "exact")
+#: What the curves of one accumulator may be, and the key of a record that lists them.
+PARTS = {"class": "classes", "group": "groups", "model": "models"}
 
 
 def for_json(value: Any) -> Any:
@@ -19,47 +23,78 @@ def for_json(value: Any) -> Any:
     return value
 
 
-def _point(point: OperatingPoint) -> dict[str, Any]:
-    return {name: for_json(getattr(point, name)) for name in POINT_FIELDS}
+def _point(point: OperatingPoint, costs: Mapping[str, float]) -> dict[str, Any]:
+    fields = {name: for_json(getattr(point, name)) for name in POINT_FIELDS}
+    return {**fields, "cost": for_json(point.cost(**costs)), "least_cost": False} if costs else fields
 
 
 @dataclass
 class Result:
-    accumulator: Any
+    #: An accumulator, or a function that makes it when it is needed.
+    source: Any
     #: What tells it from the others: some of "score", "group" and "state".
     keys: dict[str, str] = field(default_factory=dict)
     classes: Sequence[str] | None = None
     #: Figures that the accumulator does not know, or that replace its own.
     extra: dict[str, Any] = field(default_factory=dict)
+    #: Its summary and its point of best F1, if they were measured along with those of other groups.
+    known: tuple[dict[str, Any], OperatingPoint | None] | None = None
 
-    def class_names(self) -> list[str] | None:
-        if not hasattr(self.accumulator, "__len__"):
-            return None
-        return list(self.classes or map(str, range(len(self.accumulator))))
+    @cached_property
+    def accumulator(self) -> Any:
+        return self.source() if callable(self.source) else self.source
 
-    def binary_parts(self) -> list[tuple[dict[str, str], PRAccumulator]]:
-        """Each curve that it holds, with a class name where there are many."""
+    def _parts(self) -> tuple[str, Sequence[Any]]:
+        """What its curves are, if it has many, and their names."""
         accumulator = self.accumulator
-        if isinstance(accumulator, RankingAccumulator):
-            return []
-        if names := self.class_names():
-            return [({"class": name}, part) for name, part in zip(names, accumulator, strict=True)]
-        return [({}, accumulator.window() if isinstance(accumulator, RollingPRAccumulator) else accumulator)]
+        if hasattr(accumulator, "models"):
+            return "model", accumulator.models
+        if hasattr(accumulator, "keys"):
+            return "group", accumulator.keys()
+        if hasattr(accumulator, "__getitem__"):
+            return "class", [
+                *map(str, self.classes or getattr(accumulator, "classes", range(len(accumulator))))
+            ]
+        return "", ()
 
-    def record(self, thresholds: Sequence[float]) -> dict[str, Any]:
+    def has_thresholds(self) -> bool:
+        return bool(self._parts()[0] or self.binary_parts())
+
+    def binary_parts(self) -> list[tuple[dict[str, Any], PRAccumulator]]:
+        """Each curve that it holds, with its class, group or model where there are many."""
+        accumulator, (word, names) = self.accumulator, self._parts()
+        if word:
+            places = range(len(names)) if word == "class" else names
+            return [({word: name}, accumulator[place]) for name, place in zip(names, places, strict=True)]
+        if hasattr(accumulator, "window"):
+            return [({}, accumulator.window())]
+        return [({}, accumulator)] if isinstance(accumulator, PRAccumulator) else []
+
+    def record(self, thresholds: Sequence[float], costs: Mapping[str, float], best: bool) -> dict[str, Any]:
         """``summary()`` with the keys in front, and the operating points behind."""
-        record = {**self.keys, **self.accumulator.summary(), **self.extra}
-        if names := self.class_names():
+        record = {**self.keys, **(self.known[0] if self.known else self.accumulator.summary()), **self.extra}
+        if self.known and best:
+            record["best_f1"] = self.known[1] and _point(self.known[1], {})
+        if self.known and not (thresholds or costs):
+            return record
+        word, names = self._parts()
+        if word == "class":
             record["classes"] = names
-            thresholds = thresholds or self.accumulator.pinned_thresholds
-            if not thresholds:
-                return record
+        if word == "model":
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # The sentences hold them.
+                record["verdicts"] = [str(self.accumulator.compare(names[0], name)) for name in names[1:]]
+        elif word and not (thresholds or costs or self.accumulator.pinned_thresholds):
+            return record
         for keys, part in self.binary_parts():
-            if not names:
-                best = part.best_threshold() if part.n_positive else None
-                record["best_f1"] = best and _point(best)
-            for threshold in thresholds or part.pinned_thresholds:
-                record.setdefault("operating_points", []).append({**keys, **_point(part.at(threshold))})
+            if best and not (word or self.known):
+                point = part.best_threshold() if part.n_positive else None
+                record["best_f1"] = point and _point(point, {})
+            points = [_point(part.at(threshold), costs) for threshold in thresholds or part.pinned_thresholds]
+            if costs and (point := part.best_threshold(**costs)):
+                points.append({**_point(point, costs), "least_cost": True})
+            if points:
+                record.setdefault("operating_points", []).extend({**keys, **each} for each in points)
         return record
 
 

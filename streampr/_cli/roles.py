@@ -12,7 +12,6 @@ import numpy as np
 
 from .._errors import InputValueError
 from .._files import (
-    Chunk,
     ClassColumn,
     FileColumn,
     FileReader,
@@ -123,16 +122,12 @@ class Roles:
             LabelColumn(truth.name).check_sample(truth.reader.source, truth.cells())
         return scores or [choose.score(reader, truth, args.pos_label, taken=taken)], None
 
-    def options(self) -> dict[str, Any]:
+    def options(self, pins: Sequence[float] | None = None) -> dict[str, Any]:
         """For the accumulators, which are given booleans whatever the positive label."""
         args = self._args
-        options = {
-            "pinned_thresholds": args.threshold,
-            "nan_policy": "omit" if args.skip_bad_rows else "raise",
-        }
-        return options | {
-            name: value for name in ("max_bins", "adaptive") if (value := getattr(args, name, None))
-        }
+        options = {"pinned_thresholds": args.threshold if pins is None else pins}
+        options["nan_policy"] = "omit" if args.skip_bad_rows else "raise"
+        return options | {name: value for name in ("max_bins", "adaptive") if (value := getattr(args, name))}
 
     def pos_label(self) -> int | str | None:
         """As Python's users would write it, so that a saved state merges with theirs."""
@@ -142,10 +137,19 @@ class Roles:
         key = spelling.binary_key(given) if given.lower() == "false" else spelling.label_key(given)
         return int(key) if re.fullmatch(r"-?\d{1,30}", key) else given
 
-    def chunks(self) -> Iterator[Chunk]:
+    def rows(self) -> Iterator[tuple[Any, list[Any], Any, Any]]:
+        """Labels, each column's scores, weights, and groups or units. The last two may be None."""
         if self._reader is self._truth:
-            return self._reader.read(self._columns[self._reader])
-        return self._reader.enter_context(closing(self._joined()))
+            chunks = self._reader.read(self._columns[self._reader])
+        else:
+            chunks = self._reader.enter_context(closing(self._joined()))
+        for chunk in chunks:
+            scores, beside = [chunk[column] for column in self.scores], self.group or self.unit
+            yield chunk[self.label], scores, self.weight and chunk[self.weight], beside and chunk[beside]
+            if skipped := len(chunk.skipped(self.label)):
+                # As NaN scores they come to be counted in n_omitted.
+                blanks = [np.full(skipped, np.nan, values.dtype) for values in scores]
+                yield np.zeros(skipped, np.int64), blanks, None, self.group and chunk.skipped(self.group)
 
     def _joined(self) -> Any:
         scores, labels = (

@@ -41,8 +41,10 @@ def _load(path: str) -> Any:
 def _show(args: argparse.Namespace) -> int:
     output.check(args, args.states)
     results = [Result(_load(path), {"state": path}) for path in args.states]
-    if args.threshold and not all(result.binary_parts() for result in results):
-        raise InputValueError("--threshold: a ranking has no thresholds")
+    if (args.threshold or args.cost_fp is not None) and not all(map(Result.has_thresholds, results)):
+        raise InputValueError(
+            f"--{'threshold' if args.threshold else 'cost-fp'}: a ranking has no thresholds"
+        )
     output.deliver(results, args)
     return 0
 

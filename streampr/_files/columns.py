@@ -255,12 +255,12 @@ class GroupColumn(FileColumn):
 
     def read(self, array: pa.Array) -> Checked:
         texts, cells = arrow.distinct(array)
-        codes = np.empty(len(texts), np.int32)
-        for index, text in enumerate(texts):
-            if text not in self._codes and (refusal := self._add(text)):
+        codes = list(map(self._codes.get, texts))
+        for index in [index for index, code in enumerate(codes) if code is None]:
+            if refusal := self._add(texts[index]):
                 raise Unclear(int(np.argmax(cells == index)), refusal)
-            codes[index] = self._codes[text] if text in self._codes else self._codes[self._key(text)]
-        return codes[cells], None
+            codes[index] = self._codes[self._key(texts[index])]
+        return np.array(codes, np.int32)[cells], None
 
     def _key(self, text: str) -> str:
         return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", text.strip()))

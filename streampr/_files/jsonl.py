@@ -1,14 +1,14 @@
 """JSON Lines, or one array of objects. Nested objects give columns with dotted names.
 
-Arrow parses a piece while its values keep the types of the sample, or else once they are all quoted. Any
-other piece goes through the json module, and its numbers stay text, so that nothing is rounded on the way.
+Arrow parses a piece while its values have the types of the sample, with or without quotes. Any other piece
+goes through the json module, and its numbers stay text, so that nothing is rounded on the way.
 """
 
 from __future__ import annotations
 
 import json
 import re
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import chain, islice
@@ -139,13 +139,13 @@ def _arrays(data: bytes, types: Mapping[tuple[str, ...], pa.DataType]) -> list[p
     return None
 
 
-def _quoted(data: bytes, paths: Iterable[tuple[str, ...]]) -> bytes:
-    """With the numbers and the like under these keys as strings, and null as an empty one."""
-    import pyarrow.compute as pc
-
-    keys = "|".join(re.escape(json.dumps(path[-1])) for path in paths)
-    whole = pa.Array.from_buffers(pa.binary(len(data)), 1, [None, pa.py_buffer(data)]).cast(pa.binary())
-    return pc.replace_substring_regex(whole, rf"({keys}) *: *(?:null|({_SCALAR}))", r'\1:"\2"')[0].as_py()
+def _mended(data: bytes, types: Mapping[tuple[str, ...], pa.DataType]) -> bytes:
+    """With the values under these keys in or out of quotes, as their types need."""
+    for path, kind in types.items():
+        key = re.escape(json.dumps(path[-1]))
+        odd, quotes = (f"({_SCALAR})", '"') if kind == pa.string() else (f'"({_SCALAR})"', "")
+        data = re.sub(f"({key} *: *){odd}".encode(), rf"\1{quotes}\2{quotes}".encode(), data)
+    return data
 
 
 class JsonTable(FileTable):
@@ -180,7 +180,8 @@ class JsonTable(FileTable):
         return [_text(self._cell(row, column)) or "" for row in self._sample]
 
     def _type(self, column: int, numeric: bool) -> pa.DataType:
-        cell = next((row[self.names[column]] for row in self._sample if self.names[column] in row), None)
+        cells = [row[self.names[column]] for row in self._sample[:9] if self.names[column] in row]
+        cell = max(cells, key=lambda cell: [*map(type, cells)].count(type(cell)), default=None)
         if isinstance(cell, _Number):
             # Other floats stay text, for they may be ids.
             return pa.float64() if numeric or set(self.sample(column)) <= {"0.0", "1.0"} else pa.int64()
@@ -201,9 +202,7 @@ class JsonTable(FileTable):
         def place(row: int) -> str:
             return f"{self._unit} {next(islice(_rows(piece), row, None))[0]}"
 
-        if arrays := _arrays(piece.data, types) or _arrays(
-            _quoted(piece.data, types), dict.fromkeys(types, pa.string())
-        ):
+        if arrays := _arrays(piece.data, types) or _arrays(_mended(piece.data, types), types):
             return Block(arrays, place, {})
         rows = [row for _, row in _rows(piece)]
         cells = (

@@ -43,6 +43,7 @@ __all__ = [
     "selection",
     "shortfall",
     "step_ap",
+    "summaries",
     "summary",
     "thresholds",
     "warn_undefined",

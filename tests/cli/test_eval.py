@@ -72,7 +72,10 @@ def test_wide_bounds_are_explained_and_still_hold_as_printed(run):
     out = run("eval a.parquet --max-bins 1024").out
     lower, upper = map(float, out.split("certainly ")[1].split(")")[0].split(" to "))
     assert lower <= average_precision_score(y, s) <= upper
-    assert "The bounds are" in out and "--threshold" in out
+    assert "The bounds are" in out and "--threshold" in out and "--adaptive" in out
+    (record,) = run("eval a.parquet --max-bins 1024 --adaptive --json").records
+    narrow = record["average_precision_lower"], record["average_precision_upper"]
+    assert narrow[0] <= average_precision_score(y, s) <= narrow[1] < narrow[0] + (upper - lower) / 10
 
 
 @pytest.mark.parametrize(
@@ -179,6 +182,8 @@ def test_plots(run, frame, kind):
         ("eval a.csv --score new --save .", "must name a file"),
         ("eval a.csv --score new --multiclass", "a --score for each class"),
         ("eval a.csv --encoding klingon", "not a text encoding"),
+        ("eval a.csv --score new --cost-fp 1", "go together"),
+        ("eval a.csv --score new --cost-fp -1 --cost-fn 1", "is negative"),
         ("eval --qrels a.csv", "go together"),
         ("eval --qrels q --run r --by g", "--by does not apply"),
         ("show a.csv", "a.csv: not a streampr state"),
@@ -192,3 +197,52 @@ def test_a_negative_threshold_may_have_an_exponent(run, tmp_path):
     (tmp_path / "m.csv").write_text("label,score\n1,-0.000001\n0,-0.5\n1,-3\n")
     (record,) = run("eval m.csv --threshold -1e-05 --threshold -.5 --json").records
     assert {point["threshold"]: point["fp"] for point in record["operating_points"]} == {-1e-05: 0, -0.5: 1}
+
+
+def test_the_threshold_of_least_cost(run, frame):
+    Path("b.csv").write_text("label,score\n0,.9\n1,.8\n0,.7\n1,.1\n")
+    command = "eval b.csv --cost-fp 10 --cost-fn 1 --threshold 0.8"
+    points = run(f"{command} --json").records[0]["operating_points"]
+    assert [(p["threshold"], p["cost"], p["least_cost"]) for p in points] == [
+        (0.8, 11, False),
+        ("Infinity", 2, True),
+    ]
+    assert run(command).out.split()[-5:] == ["2", "least", "cost:", "flag", "nothing"]
+    table = pd.read_csv(
+        io.StringIO(run("eval a.csv --score new --by fold --cost-fp 1 --cost-fn 3 --csv").out)
+    )
+    for row in table.itertuples():
+        y, s = frame[frame.fold == row.group][["label", "new"]].to_numpy().T
+        assert row.cost == min(((s >= t) * (1 - y) + 3 * (s < t) * y).sum() for t in s)
+
+
+def test_classes_in_groups_give_the_states_of_pythons(run):
+    rng = np.random.default_rng(2)
+    y, scores, group = rng.integers(0, 3, 300), rng.dirichlet([1, 1, 1], 300), rng.integers(0, 4, 300)
+    scores[7, 1] = np.nan
+    pd.DataFrame(scores).add_prefix("p").assign(label=y, g=group).to_parquet("a.parquet")
+    assert run("eval a.parquet --by g --skip-bad-rows --save states").status == 0
+    for name in range(4):
+        accumulator = streampr.MulticlassPRAccumulator(3, nan_policy="omit")
+        accumulator.update(y[group == name], scores[group == name])
+        assert streampr.load(f"states/{name}.spr") == accumulator
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f8"])
+def test_each_of_many_groups_has_the_record_of_its_rows_alone(run, dtype):
+    rng = np.random.default_rng(3)
+    sizes = np.append(rng.integers(1, 12, 300), [70, 3_000])
+    group = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
+    y, s = rng.random(len(group)) < 0.4, np.append(rng.normal(size=len(group) - 9).round(1), [np.inf] * 9)
+    s = np.where(group >= 300, rng.random(len(group)), s).astype(dtype)
+    pd.DataFrame({"label": y, "score": s, "g": group}).to_parquet("a.parquet")
+    records = run("eval a.parquet --by g --max-bins 64 --json").records
+    assert len(records) == len(sizes)
+    for name, record in enumerate(records):
+        alone = streampr.PRAccumulator(max_bins=64)
+        alone.update(y[group == name], s[group == name])
+        best, point = record.pop("best_f1"), alone.best_threshold() if alone.n_positive else None
+        expected = {"score": "score", "group": str(name), **alone.summary()}
+        assert record.pop("bounds_range") == expected.pop("bounds_range")
+        assert list(record) == list(expected) and record == pytest.approx(expected, abs=1e-15)
+        assert (best and [float(best[key]) for key in vars(point)]) == (point and [*vars(point).values()])

@@ -1,9 +1,11 @@
+import io
 import itertools
 import json
 import os
 import signal
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import streampr
@@ -103,3 +105,25 @@ def test_an_interrupted_save_leaves_all_states_or_none(run, frame, monkeypatch, 
     assert status == (130 if exists or call == 2 else 0)
     assert len(list(Path().rglob("*.spr"))) == (0 if call == 2 else 3)
     assert not list(Path().rglob(".streampr*"))
+
+
+def test_groups_are_shown_and_merged(run, frame):
+    for name, rows in ("a", frame[:200]), ("b", frame[200:]), ("whole", frame):
+        groups = streampr.GroupedPRAccumulator()
+        groups.update(rows.label, rows.new, group=rows.fold)
+        groups.save(name)
+    assert run("merge a b -o sum").status == 0 and streampr.load("sum") == groups
+    assert run("show sum --json").records[0].items() >= groups.summary().items()
+    lines = run("show sum --cost-fp 1 --cost-fn 1 --curve c.csv --plot p.svg").out.splitlines()
+    assert f"{groups.average_precision():.10f}" in lines[0]
+    assert lines[7].split()[:2] == ["10", f"{groups[10].average_precision():.10f}"]
+    table = pd.read_csv(io.StringIO(run("show sum --threshold 0.5 --csv").out))
+    assert dict(zip(table.group, table.tp, strict=True)) == {name: groups[name].at(0.5).tp for name in groups}
+    assert set(pd.read_csv("c.csv").group) == {1, 2, 10} and len(run("show a b").out.splitlines()) == 3
+
+
+def test_named_classes_are_shown_by_name(run):
+    accumulator = streampr.MulticlassPRAccumulator(classes=["cat", "dog"])
+    accumulator.update(["dog", "cat", "dog"], WIDE)
+    accumulator.save("a.spr")
+    assert "\ndog " in run("show a.spr").out

@@ -155,6 +155,10 @@ SAME = {
     "jsonl": JSONL,
     "jsonl, loose": "// run 3\n" + JSONL.replace("\n", ",\r\n\r\n"),
     "jsonl, types change": JSONL.replace("0.6", '"60%"').replace(":1,", ":true,", 1),
+    "jsonl, a number in quotes": JSONL.replace("0.913", '"0.913"').replace(":0,", ':"0",', 1),
+    "jsonl, a number out of quotes": FRAME.astype(str)
+    .to_json(orient="records", lines=True)
+    .replace('"0.6"', "0.6"),
     "jsonl, keys change": JSONL.replace("score", "Score", 2),
     "jsonl, lists": "".join(
         json.dumps({"label": y, "score": [s]}) + "\n" for y, s in zip(LABELS, SCORES, strict=True)

@@ -1,0 +1,122 @@
+"""``streampr compare``: which of the models that scored the same rows is better."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import warnings
+from typing import Any
+
+import numpy as np
+
+from .._accumulators import write_atomically
+from .._errors import InputValueError
+from . import export, output, reading
+from .console import printable, say
+from .render import in_flags
+
+_EXAMPLES = """\
+examples:
+  streampr compare predictions.csv --score old --score new --unit user
+  streampr compare predictions.csv --score old --score new --metric f1 --threshold old=0.5 --threshold new=0.4
+"""
+_METRICS = ("average_precision", "roc_auc", "precision", "recall", "f1")
+
+
+def _metric(text: str) -> str:
+    name = text.lower().replace("-", "_")
+    return {"ap": _METRICS[0], "auc": _METRICS[1], "auroc": _METRICS[1]}.get(name, name)
+
+
+def _threshold(text: str) -> tuple[str, float]:
+    model, _, number = text.rpartition("=")
+    return model, output.finite(number)
+
+
+def _confidence(text: str) -> float:
+    if not 0 < (value := output.finite(text)) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not between 0 and 1, such as 0.95")
+    return value
+
+
+def register(subparsers: Any) -> None:
+    about = "tell which of the models that scored the same rows is better, and how surely"
+    parser = subparsers.add_parser(
+        "compare",
+        help=about,
+        description=about,
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("files", nargs="+", metavar="FILE", help=reading.FILE_HELP)
+    reading.add_column_options(parser, "a model's scores; the others are compared with the first")
+    add(
+        "--unit",
+        metavar="COL",
+        help="the user or patient of each row, if the rows of one are not independent",
+    )
+    add("--metric", type=_metric, choices=_METRICS, default=_METRICS[0], help="default: %(default)s")
+    about = "for precision, recall and f1: one for all, or one for each model"
+    add("--threshold", type=_threshold, action="append", default=[], metavar="[MODEL=]T", help=about)
+    add("--confidence", type=_confidence, default=0.95, metavar="P", help="of the interval (default: 0.95)")
+    add = parser.add_argument_group("output").add_argument
+    add("--json", action="store_true", help="print one JSON object a line, for each comparison")
+    add("--plot", metavar="FILE", help="draw the differences in a .png, .svg or .pdf file")
+    add("--save", metavar="STATE", help="write the state, for show and merge")
+    reading.add_options(parser)
+    parser.set_defaults(run=_run)
+
+
+def _thresholds(args: argparse.Namespace, models: list[str]) -> dict[str, float] | None:
+    if args.metric in _METRICS[:2]:
+        if args.threshold:
+            raise InputValueError("--threshold goes with --metric precision, recall or f1")
+        return None
+    # A model is called as it was typed, or as the file spells it.
+    spelled = {"": "", **dict(zip(args.score, models, strict=True)), **{name: name for name in models}}
+    given = {spelled.get(model): value for model, value in args.threshold}
+    if None in given or len(given) < len(args.threshold) or not ("" in given or given.keys() == set(models)):
+        raise InputValueError(
+            f"--metric {args.metric} needs one --threshold T, or a MODEL=T for each --score"
+        )
+    return {name: given[name if name in given else ""] for name in models}
+
+
+def _run(args: argparse.Namespace) -> int:
+    from .. import PairedPRAccumulator
+
+    if len(args.score) < 2:
+        raise InputValueError("name two or more models, the baseline first: --score old --score new")
+    output.check(args, args.files + args.labels)
+    with reading.labelled(args) as roles:
+        if roles.classes:
+            raise InputValueError("the labels name these --score columns, so they are classes and not models")
+        models = [column.name for column in roles.scores]
+        thresholds = _thresholds(args, models)
+        # Booleans are faster, but a saved state must know its positive label.
+        positive = roles.pos_label() if args.save else None
+        options = roles.options([*thresholds.values()] if thresholds else [])
+        pair = PairedPRAccumulator(models, pos_label=positive, **options)
+        for labels, scores, weights, units in roles.rows():
+            if positive is not None:
+                labels = np.where(labels, positive, "" if isinstance(positive, str) else int(not positive))
+            pair.update(labels, dict(zip(models, scores, strict=True)), weights, unit=units)
+    asked: Any = {"metric": args.metric, "threshold": thresholds, "confidence": args.confidence}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Each result has its warning as a note.
+        for name in models[1:]:
+            result = pair.compare(models[0], name, **asked)
+            record = json.dumps({**result.as_dict(), **roles.unmatched}, allow_nan=False)
+            print(record if args.json else printable(in_flags(str(result))))
+            if args.json and result.note:
+                say(f"warning: {in_flags(result.note)}")
+        if len(models) > 2:
+            say("note: each p is for its own comparison, and among many some are small by chance")
+        if args.save:
+            pair.save(args.save)
+        if args.plot:
+            write_atomically(
+                args.plot, export.image(args.plot, "comparison", pair, 1.2 + 0.5 * len(models), **asked)
+            )
+    return 0
