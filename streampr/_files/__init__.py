@@ -4,7 +4,7 @@
 ``labels`` and ``times`` make checked arrays of those. All of it needs pyarrow.
 """
 
-from . import arrow, choose, names, spelling, trec
+from . import arrow, names, spelling, trec
 from .columns import FileColumn, GroupColumn, IdColumn, KeyColumn, ScoreColumn, WeightColumn
 from .join import Side, join
 from .labels import ClassColumn, LabelColumn
@@ -12,6 +12,6 @@ from .reader import Chunk, FileReader
 from .table import ReadOptions
 from .times import TimeColumn, looks_like_times
 
-__all__ = ["Chunk", "FileReader", "ReadOptions", "choose", "spelling", "trec"]
+__all__ = ["Chunk", "FileReader", "ReadOptions", "spelling", "trec"]
 __all__ += ["ClassColumn", "FileColumn", "GroupColumn", "IdColumn", "LabelColumn", "ScoreColumn"]
 __all__ += ["KeyColumn", "Side", "TimeColumn", "WeightColumn", "arrow", "join", "looks_like_times", "names"]
