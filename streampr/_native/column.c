@@ -15,14 +15,6 @@ void column_drop_table(Column *column) {
     column->table = NULL;
 }
 
-bool column_sort_in(Column *column, const Rules *rules) {
-    Grid grid = column_grid(column, rules);
-    if (column->n_waiting && !bins_add_rows(&column->bins, &grid, column->waiting, column->n_waiting))
-        return false;
-    column->n_waiting = 0;
-    return true;
-}
-
 /* The table must be drained. */
 static void raise_level(Column *column, const Rules *rules, int level) {
     if (level > column->level) {
@@ -33,23 +25,78 @@ static void raise_level(Column *column, const Rules *rules, int level) {
     }
 }
 
-static void fit_budget(Column *column, const Rules *rules) {
-    Bins *bins = &column->bins;
-    if (rules->max_bins && bins->n > rules->max_bins && !column_is_over(column, rules))
-        raise_level(column, rules, grid_fitting_level(bins->keys, bins->n, column->level, rules->max_bins));
-    bins_trim(bins);
+/* 0 for none. */
+static size_t budget_of(const Column *column, const Rules *rules) {
+    return column->hold && column->level == 0 ? 0 : rules->max_bins;
 }
 
-bool column_settle(Column *column, const Rules *rules) {
+static bool sort_in_raw(Column *column, const Rules *rules) {
     Grid grid = column_grid(column, rules);
-    if (!column_sort_in(column, rules) ||
-        (column->table && !table_drain(column->table, &grid, &column->bins)))
+    Bins sorted = {0};
+    bool done = raw_to_bins(&column->raw, &grid, column->table ? 0 : budget_of(column, rules), &sorted);
+    raise_level(column, rules, grid.level);
+    if (done && column->bins.n) {
+        done = bins_merge(&column->bins, &sorted);
+    } else if (done) {
+        bins_free(&column->bins);
+        column->bins = sorted;
+        sorted = (Bins){0};
+    }
+    bins_free(&sorted);
+    if (done) {
+        column->raw.n = column->raw.n_positive = 0;
+        column->probed = false;
+        raw_resize(&column->raw, raw_needed(&column->raw, column->promised));
+    }
+    return done;
+}
+
+bool column_sort_in(Column *column, const Rules *rules) {
+    if (column->raw.n && !sort_in_raw(column, rules))
         return false;
-    fit_budget(column, rules);
+    Grid grid = column_grid(column, rules);
+    if (column->n_waiting && !bins_add_rows(&column->bins, &grid, column->waiting, column->n_waiting))
+        return false;
+    column->n_waiting = 0;
     return true;
 }
 
+/* The table must be drained. */
+static bool fit_budget(Column *column, const Rules *rules) {
+    const size_t n = column->bins.n, budget = budget_of(column, rules);
+    if (budget && n > budget) {
+        uint8_t *gaps = malloc(n);
+        if (!gaps)
+            return false;
+        for (size_t start = 0; start + 1 < n; start += BLOCK)
+            grid_gaps(column->bins.keys + start, MIN(n - start, BLOCK + 1), gaps + start);
+        raise_level(column, rules, grid_fitting_level(gaps, n - 1, column->level, budget));
+        free(gaps);
+    }
+    bins_trim(&column->bins);
+    return true;
+}
+
+bool column_settle(Column *column, const Rules *rules) {
+    if (!column_sort_in(column, rules))
+        return false;
+    Grid grid = column_grid(column, rules);
+    return (!column->table || table_drain(column->table, &grid, &column->bins)) && fit_budget(column, rules);
+}
+
+/* Whether the raw rows are all there is, and need not become bins for a query. */
+static bool may_stay_raw(const Column *column, const Rules *rules) {
+    const Raw *raw = &column->raw;
+    const bool plain_grid = !column->hold && !column_grid(column, rules).n_pins;
+    /* Many rows are not sorted again for every few that follow. */
+    return raw->n && !column->bins.n && !column->n_waiting && !column->level &&
+           (plain_grid || !rules->max_bins || raw->n <= rules->max_bins) &&
+           (raw->sorted || !column->measured || raw->n <= 2 * BLOCK);
+}
+
 bool column_measure(Column *column, const Rules *rules, Measured *measured) {
+    if (may_stay_raw(column, rules) && raw_measure(&column->raw, rules->max_bins, measured))
+        return column->measured = true;
     if (!column_settle(column, rules))
         return false;
     const Grid grid = column_grid(column, rules);
@@ -66,6 +113,7 @@ static void take_bins(Column *column, const Rules *rules, int level, Bins *other
     Grid grid = column_grid(column, rules);
     bins_coarsen(others, &grid);
     bins_merge(&column->bins, others);
+    /* If this finds no memory, settling tries again. */
     fit_budget(column, rules);
 }
 
@@ -135,13 +183,14 @@ static bool replicate(Column *empty, const Column *source, bool with_counts) {
     const OwnPoints *own = source->own;
     *empty = *source;
     empty->bins = (Bins){0};
+    empty->raw = (Raw){0};
     empty->capacity = empty->n_waiting = source->n_waiting;
     empty->waiting = duplicate(source->waiting, empty->n_waiting * sizeof(Row));
     empty->table = duplicate(source->table, source->table ? source->table->nbytes : 0);
     empty->own = duplicate(own, own ? own_bytes(own->n_own + own->n_all) : 0);
     empty->squared = source->squared ? calloc(1, sizeof(Column)) : NULL;
     if ((empty->n_waiting && !empty->waiting) || (source->table && !empty->table) || (own && !empty->own) ||
-        !bins_copy(&empty->bins, &source->bins))
+        !bins_copy(&empty->bins, &source->bins) || !raw_copy(&empty->raw, &source->raw))
         return false;
     if (!with_counts) {
         /* The keys stay, as the table is drained into them. The source has them all, so no bin ends empty. */
@@ -181,6 +230,7 @@ bool column_join(Column *column, const Rules *rules, Column *fork) {
 
 size_t column_nbytes(const Column *column) {
     size_t nbytes = sizeof *column + 24 * column->bins.capacity + sizeof(Row) * column->capacity;
+    nbytes += sizeof(int32_t) * column->raw.capacity;
     nbytes += column->table ? column->table->nbytes : 0;
     nbytes += column->own ? own_bytes(column->own->n_own + column->own->n_all) : 0;
     return nbytes + (column->squared ? column_nbytes(column->squared) : 0);
@@ -188,6 +238,7 @@ size_t column_nbytes(const Column *column) {
 
 void column_free(Column *column) {
     bins_free(&column->bins);
+    free(column->raw.scores);
     free(column->waiting);
     free(column->own);
     column_drop_table(column);

@@ -1,4 +1,5 @@
-/* One histogram. Its counts are spread over sorted bins, waiting rows and a table until it is settled.
+/* One histogram. Its counts are spread over sorted bins, raw and waiting rows and a table until it is
+ * settled.
  *
  * Zeroed memory is an empty column, and a column may be moved. Columns share nothing that changes, so each
  * may have a thread of its own. A function that returns false found no memory, and has changed no count.
@@ -10,7 +11,7 @@
 #define STREAMPR_COLUMN_H
 
 #include "input.h"
-#include "step_ap.h"
+#include "raw.h"
 #include "table.h"
 
 #define SQUARED_BINS 256
@@ -33,7 +34,12 @@ typedef struct Column {
     bool hold;      /* it does not leave level 0 for the budget's sake until it is released */
     bool scattered; /* the rows last sorted in nearly all made bins of their own */
     bool tentative; /* `squared` was started for rows that have not been counted */
+    bool repeating; /* most of the rows last sorted in fell into bins that there were */
+    bool probed;    /* the raw rows are known not to repeat much */
+    bool measured;  /* raw rows have been sorted for a query, and stayed raw */
     Bins bins;
+    Raw raw;
+    size_t promised; /* the rows of a reservation among the raw ones */
     Row *waiting;
     size_t n_waiting, capacity;
     Table *table;
@@ -58,7 +64,7 @@ INLINE Rules squared_rules(const Rules *rules) {
 }
 
 /* The rows that settling would have to sort. */
-INLINE size_t column_pending(const Column *column) { return column->n_waiting; }
+INLINE size_t column_pending(const Column *column) { return column->n_waiting + column->raw.n; }
 
 /* Whether only the hold keeps it exact. Pending rows do not count yet, and it grows until it is released. */
 INLINE bool column_is_over(const Column *column, const Rules *rules) {

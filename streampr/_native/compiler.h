@@ -26,15 +26,12 @@
 #define RARE static __attribute__((noinline))
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define PREFETCH(address) __builtin_prefetch(address)
-/* For what is read once, and should not push the counters out of the cache. */
-#define PREFETCH_ONCE(address) __builtin_prefetch(address, 0, 0)
 #define UNROLLED _Pragma("GCC unroll 8")
 #else
 #define INLINE static inline
 #define RARE static
 #define UNLIKELY(condition) (condition)
 #define PREFETCH(address) ((void)(address))
-#define PREFETCH_ONCE(address) ((void)(address))
 #define UNROLLED
 #endif
 

@@ -13,23 +13,12 @@ typedef struct {
     uint32_t first, second;
 } Choices;
 
-static int64_t *hash_keys(const Table *table) {
-    return (int64_t *)((const char *)table->storage +
-                       (table->n_slots + SPARE_SLOTS) * slot_bytes(table->weighted));
-}
-
 INLINE Choices choices_of(int64_t key, int bits) {
     /* Short floats end in zeros, so the upper bits are brought down before multiplying. */
     uint64_t wide = (uint64_t)key;
     uint32_t mixed =
         (uint32_t)(wide >> 29) + (uint32_t)wide * 0x2C1B3C6Du + (uint32_t)(wide >> 47) + 0x68E31DA4u;
     return (Choices){mixed * 0x9E3779B1u >> (32 - bits), (mixed ^ mixed >> 15) * 0x85EBCA6Bu >> (32 - bits)};
-}
-
-INLINE uint32_t slot_of(const int64_t *keys, Choices choices, int64_t key) {
-    /* A key stands in one slot at most, and NO_SLOT is 0. */
-    return (choices.first & -(uint32_t)(keys[choices.first] == key)) |
-           (choices.second & -(uint32_t)(keys[choices.second] == key));
 }
 
 /* The float32 bits of a score of level 0, if it is zero or a normal float32. */
@@ -56,7 +45,7 @@ Table *hash_plan(const Bins *bins, const Grid *grid, const Demand *demand) {
     table->narrow_keys = demand->narrow && grid->level == 0;
     for (size_t i = 0; table->narrow_keys && i < bins->n; i++)
         table->narrow_keys = narrowed(bins->keys[i]) != NOT_NARROW;
-    int64_t *keys = hash_keys(table);
+    int64_t *keys = table_extra(table);
     for (size_t slot = 0; slot < n_slots; slot++)
         keys[slot] = EMPTY;
     for (size_t i = 0; i < bins->n; i++) {
@@ -77,16 +66,10 @@ Table *hash_plan(const Bins *bins, const Grid *grid, const Demand *demand) {
 }
 
 /* Plain loads are faster than a vector gather, which `volatile` keeps the compiler from trying. */
-#define LOOK_UP(type, from, count)                                                                           \
-    for (size_t i = 0; i < (count); i++) {                                                                   \
-        at_first[(from) + i] = (type)known[first[(from) + i]];                                               \
-        at_second[(from) + i] = (type)known[second[(from) + i]];                                             \
-    }
-
 #define DEFINE_FIND(name, type)                                                                              \
     VECTORISED static void name(const Table *table, const type *restrict keys, const Block *block,           \
                                 uint32_t *restrict places) {                                                 \
-        const volatile int64_t *known = hash_keys(table);                                                    \
+        const volatile int64_t *known = table_extra(table);                                                  \
         const int bits = table->hash_bits;                                                                   \
         const Block rows = *block;                                                                           \
         uint32_t first[BLOCK], second[BLOCK];                                                                \
@@ -96,13 +79,13 @@ Table *hash_plan(const Bins *bins, const Grid *grid, const Demand *demand) {
             second[i] = choices.second;                                                                      \
         }                                                                                                    \
         type at_first[BLOCK], at_second[BLOCK];                                                              \
-        size_t done = 0;                                                                                     \
-        for (; done + 8 <= rows.n; done += 8) {                                                              \
-            prefetch_rows(&rows.ahead, done);                                                                \
-            LOOK_UP(type, done, 8)                                                                           \
-        }                                                                                                    \
-        LOOK_UP(type, done, rows.n - done)                                                                   \
+        UNROLLED                                                                                             \
         for (size_t i = 0; i < rows.n; i++) {                                                                \
+            at_first[i] = (type)known[first[i]];                                                             \
+            at_second[i] = (type)known[second[i]];                                                           \
+        }                                                                                                    \
+        for (size_t i = 0; i < rows.n; i++) {                                                                \
+            /* A key stands in one slot at most, and NO_SLOT is 0. */                                        \
             uint32_t one = at_first[i] == keys[i] ? first[i] : 0,                                            \
                      other = at_second[i] == keys[i] ? second[i] : 0;                                        \
             places[i] = 2 * (one | other) + rows.labels[i];                                                  \
@@ -137,17 +120,4 @@ void hash_find(const Table *table, const Grid *grid, const Block *block, uint32_
     if (grid->level)
         grid_keys(grid, ordinals, keys, block->n);
     find_wide_keys(table, grid->level ? keys : ordinals, block, places);
-}
-
-void hash_drain(Table *table, Bins *bins) {
-    const int64_t *keys = hash_keys(table);
-    for (size_t i = 0; i < bins->n; i++) {
-        int64_t key = as_stored(table, bins->keys[i]);
-        size_t slot = slot_of(keys, choices_of(key, table->hash_bits), key);
-        if (slot != NO_SLOT) {
-            bins->negative[i] += table_counter(table, 2 * slot);
-            bins->positive[i] += table_counter(table, 2 * slot + 1);
-        }
-    }
-    table_clear(table, NO_SLOT + 1, table->n_slots - 1);
 }

@@ -34,7 +34,6 @@ AVX2 static size_t find_narrow(const Spans *given, int level, const Block *block
     const __m256 half = _mm256_set1_ps(0.5f), one = _mm256_set1_ps(1.0f);
     size_t i = 0;
     for (; i + 8 <= rows.n; i += 8) {
-        prefetch_rows(&rows.ahead, i);
         __m256 score = _mm256_loadu_ps(rows.narrow + i);
         __m256 from_zero = _mm256_cmp_ps(score, _mm256_setzero_ps(), _CMP_GE_OQ);
         __m256 from_half = _mm256_cmp_ps(score, half, _CMP_GE_OQ),
@@ -68,8 +67,6 @@ find_narrow_512(const Spans *spans, int level, const Block *block, uint32_t *res
     const __m512 one = _mm512_set1_ps(1.0f);
     size_t i = 0;
     for (; i + 16 <= rows.n; i += 16) {
-        prefetch_rows(&rows.ahead, i);
-        prefetch_rows(&rows.ahead, i + 8);
         __m512 score = _mm512_loadu_ps(rows.narrow + i);
         __mmask16 from_zero = _mm512_cmp_ps_mask(score, _mm512_setzero_ps(), _CMP_GE_OQ);
         __mmask16 from_half = _mm512_cmp_ps_mask(score, _mm512_set1_ps(0.5f), _CMP_GE_OQ);
@@ -108,7 +105,6 @@ AVX2 static size_t find_wide(const Spans *given, int level, const Block *block, 
     const __m256d half = _mm256_set1_pd(0.5), one = _mm256_set1_pd(1.0);
     size_t i = 0;
     for (; i + 8 <= rows.n; i += 8) {
-        prefetch_rows(&rows.ahead, i);
         __m256i spans_of[2], notches[2], zeros[2];
         for (size_t part = 0; part < 2; part++) {
             size_t at = i + 4 * part;

@@ -35,4 +35,10 @@ INLINE uint32_t span_slot(const Spans *spans, int64_t ordinal, int level) {
     return ordinal == 0 ? ZERO_SLOT : inside ? spans->first_slot[notch.span] + offset : NO_SLOT;
 }
 
+/* A pin splits an open bin, so the rows of that notch cannot share counters. */
+INLINE size_t pinned_slot(const Spans *spans, const Grid *grid, size_t pin) {
+    int64_t ordinal = grid->pins[pin];
+    return notch_of(ordinal, grid->level).span & 1 ? NO_SLOT : span_slot(spans, ordinal, grid->level);
+}
+
 #endif

@@ -1,5 +1,6 @@
 /* The table layout for dense scores: choosing the spans, and reading their counts back as bins. */
 #include "notches.h"
+#include "splits.h"
 
 typedef struct {
     int64_t from, to; /* notches, both included, in either order */
@@ -15,12 +16,12 @@ static int64_t notches_in(const Stretch *stretch) {
 typedef struct {
     int span;
     Stretch stretch;
-} Piece;
+} Patch;
 
-/* Cuts the bins into pieces of at most `reach` notches, which keeps the search short. Bins count a little
+/* Cuts the bins into patches of at most `reach` notches, which keeps the search short. Bins count a little
  * beside their weight, which may be skewed. */
-static size_t cut_pieces(const Bins *bins, int level, const Stretch *allowed, int64_t reach, Piece *pieces,
-                         double *at_zero) {
+static size_t cut_patches(const Bins *bins, int level, const Stretch *allowed, int64_t reach, Patch *patches,
+                          double *at_zero) {
     const Bins all = *bins;
     double total = 0;
     for (size_t i = 0; i < all.n; i++)
@@ -40,7 +41,7 @@ static size_t cut_pieces(const Bins *bins, int level, const Stretch *allowed, in
             weight += all.positive[i] + all.negative[i];
         }
         if (i > start)
-            pieces[n++] = (Piece){
+            patches[n++] = (Patch){
                 first.span, {first.index, last, weight * per_weight + (double)(i - start) * per_bin, 0}};
         else if (all.keys[i++] == 0)
             *at_zero = (all.positive[start] + all.negative[start]) * per_weight;
@@ -48,34 +49,34 @@ static size_t cut_pieces(const Bins *bins, int level, const Stretch *allowed, in
     return n;
 }
 
-/* For each span, the run of pieces that gains most when a notch costs `price`: Kadane's method. */
-static void best_stretches(const Piece *pieces, size_t n, double price, Stretch *best) {
+/* For each span, the run of patches that gains most when a notch costs `price`: Kadane's method. */
+static void best_stretches(const Patch *patches, size_t n, double price, Stretch *best) {
     Stretch runs[SPANS] = {{0}};
     memset(best, 0, sizeof runs);
     for (size_t i = 0; i < n; i++) {
-        Stretch next = pieces[i].stretch, *run = &runs[pieces[i].span];
+        Stretch next = patches[i].stretch, *run = &runs[patches[i].span];
         next.gain = next.rows - price * (double)notches_in(&next);
         double joined = run->gain + next.rows - price * (double)llabs(next.to - run->to);
         if (run->rows > 0 && joined > next.gain && next.to >> 32 == run->to >> 32)
             next = (Stretch){run->from, next.to, run->rows + next.rows, joined};
         *run = next;
-        if (run->gain > best[pieces[i].span].gain)
-            best[pieces[i].span] = *run;
+        if (run->gain > best[patches[i].span].gain)
+            best[patches[i].span] = *run;
     }
 }
 
 /* The stretches that hold most rows within `budget` notches. Returns the notches left, or -1 if they hold
  * few. */
 static int64_t choose(const Bins *bins, int level, const Stretch *allowed, int64_t budget, Stretch *best) {
-    Piece *pieces = malloc(bins->n * sizeof *pieces);
-    if (!pieces)
+    Patch *patches = malloc(bins->n * sizeof *patches);
+    if (!patches)
         return -1;
     double at_zero = 0;
-    size_t n = cut_pieces(bins, level, allowed, MIN(budget / 64, 256), pieces, &at_zero);
+    size_t n = cut_patches(bins, level, allowed, MIN(budget / 64, 256), patches, &at_zero);
     int64_t left = -1;
     /* At first the whole budget costs as much as sending one row in fifty the slow way. */
     for (double price = 0.02 / (double)budget; left < 0; price *= 2) {
-        best_stretches(pieces, n, price, best);
+        best_stretches(patches, n, price, best);
         double rows = at_zero;
         left = budget;
         for (int w = 0; w < SPANS; w++) {
@@ -87,14 +88,8 @@ static int64_t choose(const Bins *bins, int level, const Stretch *allowed, int64
             break;
         }
     }
-    free(pieces);
+    free(patches);
     return left;
-}
-
-/* A pin splits an open bin, so the rows of that notch cannot share counters. */
-static size_t pinned_slot(const Spans *spans, const Grid *grid, size_t pin) {
-    int64_t ordinal = grid->pins[pin];
-    return notch_of(ordinal, grid->level).span & 1 ? NO_SLOT : span_slot(spans, ordinal, grid->level);
 }
 
 bool spans_is_pinned(const Spans *spans, const Grid *grid, size_t slot, int64_t ordinal) {
@@ -103,10 +98,14 @@ bool spans_is_pinned(const Spans *spans, const Grid *grid, size_t slot, int64_t 
            (next && pinned_slot(spans, grid, next - 1) == slot);
 }
 
-static void spans_block_slots(Table *table, const Grid *grid) {
-    table_block_slot(table, NO_SLOT);
-    for (size_t pin = 0; pin < grid->n_pins; pin++)
-        table_block_slot(table, pinned_slot(&table->spans, grid, pin));
+void spans_set_pinned(Table *table, const Grid *grid, bool blocked) {
+    for (size_t pin = 0; pin < grid->n_pins; pin++) {
+        const size_t slot = pinned_slot(&table->spans, grid, pin);
+        if (blocked)
+            table_block_slot(table, slot);
+        else
+            table_clear(table, slot, 1);
+    }
 }
 
 Table *spans_plan(const Bins *bins, const Grid *grid, const Demand *demand) {
@@ -136,84 +135,62 @@ Table *spans_plan(const Bins *bins, const Grid *grid, const Demand *demand) {
         spans.first_slot[w] = (uint32_t)n_slots;
         n_slots += spans.length[w];
     }
-    Table *table = table_new(n_slots, demand->weighted, 0);
+    Table *table = splits_new_table(&spans, n_slots, bins, grid, demand);
     if (table) {
         table->spans = spans;
-        spans_block_slots(table, grid);
+        spans_set_pinned(table, grid, true);
     }
     return table;
-}
-
-INLINE bool is_used(const Table *table, size_t slot) {
-    if (table->weighted)
-        return table->storage[2 * slot] + table->storage[2 * slot + 1] > 0;
-    const uint16_t *counters = (const uint16_t *)table->storage;
-    return (counters[2 * slot] | counters[2 * slot + 1]) != 0;
 }
 
 VECTORISED static size_t count_used(const Table *table, size_t first, size_t n) {
     uint32_t used = 0;
     for (size_t slot = first; slot < first + n; slot++)
-        used += is_used(table, slot);
+        used += table_is_used(table, slot);
     return used;
 }
 
-INLINE void read_slot(const Table *table, size_t slot, int64_t key, Bins *found) {
-    found->keys[found->n] = key;
-    found->negative[found->n] = table_counter(table, 2 * slot);
-    found->positive[found->n++] = table_counter(table, 2 * slot + 1);
-}
-
 /* Appends the used slots of span w, in ascending order of score. */
-static void read_span(const Table *table, int w, int level, Bins *found) {
+VECTORISED static void read_span(const Table *table, int w, int level, Bins *found) {
     const Spans *spans = &table->spans;
     const int64_t first = (int64_t)spans->high[w] << 32 | spans->low[w];
     const uint32_t length = spans->length[w], first_slot = spans->first_slot[w];
-    for (uint32_t start = 0; start < length; start += BLOCK) {
-        uint32_t used[BLOCK], n = 0, stop = MIN(length, start + BLOCK);
-        if (!count_used(table, first_slot + (descends(w) ? length - stop : start), stop - start))
-            continue;
-        for (uint32_t i = start; i < stop; i++) {
-            used[n] = descends(w) ? length - 1 - i : i;
-            n += is_used(table, first_slot + used[n]);
+    for (uint32_t done = 0; done < length; done += BLOCK) {
+        const uint32_t size = MIN(length - done, BLOCK), start = descends(w) ? length - done - size : done;
+        uint32_t is_used[BLOCK], used[BLOCK], any = 0, n = 0;
+        for (size_t i = 0; i < size; i++)
+            any |= is_used[i] = table_is_used(table, (size_t)first_slot + start + i);
+        UNROLLED
+        for (uint32_t i = 0; any && i < size; i++) {
+            used[n] = start + i;
+            n += is_used[i];
         }
-        for (uint32_t i = 0; i < n; i++)
-            read_slot(table, first_slot + used[i], key_of((Notch){w, first + used[i]}, level), found);
-    }
-}
-
-/* Most counts belong to bins that exist, and finding those is quicker than a merge. */
-static void drain_into_known(Table *table, int level, Bins *bins) {
-    const Bins known = *bins;
-    const Spans spans = table->spans;
-    for (size_t i = 0; i < known.n; i++) {
-        size_t slot = span_slot(&spans, known.keys[i], level);
-        known.negative[i] += table_counter(table, 2 * slot);
-        known.positive[i] += table_counter(table, 2 * slot + 1);
-        table_clear(table, slot, 1);
+        Bins out = *found;
+        for (uint32_t i = 0; i < n; i++) {
+            const uint32_t at = used[descends(w) ? n - 1 - i : i];
+            table_read(table, first_slot + at, key_of((Notch){w, first + at}, level), &out);
+        }
+        found->n = out.n;
     }
 }
 
 bool spans_drain(Table *table, const Grid *grid, Bins *bins) {
-    table_clear(table, NO_SLOT, 1);
-    for (size_t pin = 0; pin < grid->n_pins; pin++)
-        table_clear(table, pinned_slot(&table->spans, grid, pin), 1);
-    drain_into_known(table, grid->level, bins);
     size_t used = count_used(table, ZERO_SLOT, table->n_slots - ZERO_SLOT);
     Bins found = {0};
     bool room = bins_reserve(&found, used) && bins_reserve(bins, bins->n + used);
     for (int is_point = 0; room && used && is_point < 2; is_point++) {
         found.n = 0;
         for (int segment = 0; segment < SEGMENTS; segment++) {
-            if (is_point && segment == BELOW_HALF && is_used(table, ZERO_SLOT))
-                read_slot(table, ZERO_SLOT, 0, &found);
+            if (is_point && segment == BELOW_HALF && table_is_used(table, ZERO_SLOT))
+                table_read(table, ZERO_SLOT, 0, &found);
             read_span(table, 2 * segment + is_point, grid->level, &found);
         }
         bins_merge(bins, &found);
     }
-    if (room)
+    if (room) {
+        splits_read(table, grid, &found, bins);
         table_clear(table, ZERO_SLOT, table->n_slots - ZERO_SLOT);
-    spans_block_slots(table, grid);
+    }
     bins_free(&found);
     return room;
 }

@@ -4,14 +4,10 @@
 
 #define SERIES_BELOW (1.0 / 64)
 #define DIRECT_TERMS 64
-#define HEAVY_FACTOR 8
-#define HEAVY_ROWS 30
 #define NEIGHBOURS 9
 #define LANES 8
 /* Bins are passed over this many at a time where they have no positives. */
 #define STRIDE 16
-
-_Static_assert(NEVER_HEAVY == HEAVY_FACTOR + HEAVY_ROWS, "a bin has a row at least");
 
 /* A sum in an order that can be vectorised. It overwrites the LANES values after the last. */
 INLINE double padded_sum(double *values, size_t n) {
@@ -124,7 +120,7 @@ void terms_flush(Terms *terms) {
 static bool is_heavy(const double *weights, size_t n, size_t i) {
     size_t size = MIN(n, NEIGHBOURS), start = MIN(i - MIN(i, NEIGHBOURS / 2), n - size), lighter = 0;
     for (size_t j = start; j < start + size; j++)
-        lighter += weights[j] * HEAVY_FACTOR + HEAVY_ROWS < weights[i];
+        lighter += outweighs(weights[i], weights[j]);
     return lighter > (size - 1) / 2;
 }
 
@@ -133,7 +129,7 @@ VECTORISED static bool may_have_heavy(const double *weights, size_t start, size_
     uint64_t found = 0;
     for (size_t i = start; i < stop; i++) {
         double nearer = MIN(weights[i - 1], weights[i - 2]), farther = MIN(weights[i - 3], weights[i - 4]);
-        found |= MIN(nearer, farther) * HEAVY_FACTOR + HEAVY_ROWS < weights[i];
+        found |= outweighs(weights[i], MIN(nearer, farther));
     }
     return found;
 }
@@ -150,7 +146,7 @@ VECTORISED static unsigned find_open(const Bins *bins, const Grid *grid, uint8_t
         for (size_t i = 0; i < size; i++) {
             points[i] = points[i] != all.keys[start + i];
             any_open |= (uint64_t)points[i];
-            any_large |= (uint64_t)points[i] & (p[i] > 0) & (p[i] + n[i] > NEVER_HEAVY);
+            any_large |= (uint64_t)points[i] & (p[i] > 0) & outweighs(p[i] + n[i], 1);
         }
         for (size_t i = 0; i < size; i++)
             kinds[start + i] = (uint8_t)points[i];

@@ -4,8 +4,11 @@
 
 #include "bins.h"
 
-/* No bin of this many rows or fewer is heavy. */
-#define NEVER_HEAVY 38
+#define HEAVY_FACTOR 8
+#define HEAVY_ROWS 30
+
+/* An open bin is heavy if it outweighs most of the eight open bins around it. */
+INLINE bool outweighs(double rows, double other) { return other * HEAVY_FACTOR + HEAVY_ROWS < rows; }
 
 typedef struct {
     double estimate, lower, upper;

@@ -1,7 +1,13 @@
-#include "table.h"
+#include "splits.h"
+
+#include <float.h>
+#include <math.h>
+
+/* A table this small stays in the nearest cache. */
+#define NEAR_BYTES 32768
 
 Table *table_new(size_t n_slots, bool weighted, size_t extra_bytes) {
-    size_t nbytes = sizeof(Table) + (n_slots + SPARE_SLOTS) * slot_bytes(weighted) + extra_bytes;
+    size_t nbytes = sizeof(Table) + counter_bytes(n_slots, weighted) + extra_bytes;
     Table *table = calloc(1, nbytes);
     if (table) {
         table->nbytes = nbytes;
@@ -32,9 +38,13 @@ static void choose_hot_bin(Table *table, const Bins *bins, const Grid *grid) {
             table->hot_key = bins->keys[i];
         }
     }
-    const double score = table->hot_key < 0 ? -from_bits(-table->hot_key) : from_bits(table->hot_key);
+    const double score = score_of(table->hot_key);
     uint32_t place;
-    table_find(table, grid, &(Block){.n = 1, .labels = &(uint8_t){0}, .wide = &score}, &place);
+    /* Narrow splits take only narrow scores. */
+    const float narrow = fabs(score) <= FLT_MAX ? (float)score : 0;
+    const Block row = {1, &(uint8_t){0}, .narrow = narrow == score ? &narrow : NULL,
+                       .wide = narrow == score ? NULL : &score};
+    table_find(table, grid, &row, &place);
     if (most > total / 5 && table_counter(table, place) == 0)
         table->hot_slot = place / 2;
 }
@@ -97,6 +107,8 @@ void table_find(const Table *table, const Grid *grid, const Block *block, uint32
         hash_find(table, grid, block, places);
     else
         spans_find(&table->spans, grid->level, block, places);
+    if (table->n_rounds)
+        splits_find(table, block, places);
     if (table->hot_slot)
         spread_hot_rows(table->hot_slot, (uint32_t)table->n_slots, places, (uint32_t)block->n);
 }
@@ -112,27 +124,50 @@ void table_prefetch(const Table *table, const uint32_t *places, size_t n) {
             PREFETCH((const char *)table->storage + places[i] * size);
 }
 
-size_t table_count(Table *table, const Grid *grid, const Block *block, const uint32_t *places, Row *missed) {
+INLINE size_t count_weight(double *counter, double weight, const Block *block, size_t i, Row *missed,
+                           size_t n) {
+    if (UNLIKELY(*counter < 0))
+        return weight > 0 ? hand_back(block, i, ordinal_at(block, i), weight, missed, n) : n;
+    *counter += weight;
+    return n;
+}
+
+static size_t count_weights(Table *table, const Block *block, const uint32_t *places, Row *missed) {
     const size_t rows = block->n;
-    size_t n = 0;
-    table->dirty = true;
-    if (table->weighted) {
-        const double *weights = block->weights;
-        UNROLLED
-        for (size_t i = 0; i < rows; i++) {
-            /* Counters this wide outgrow the cache. */
-            PREFETCH(&table->storage[places[MIN(i + 32, rows - 1)]]);
-            double *counter = &table->storage[places[i]], weight = weights ? weights[i] : 1.0;
-            if (!UNLIKELY(*counter < 0))
-                *counter += weight;
-            else if (weight > 0)
-                n = hand_back(block, i, ordinal_at(block, i), weight, missed, n);
+    const Ahead ahead = block->ahead;
+    const double *weights = block->weights;
+    double *counters = table->storage;
+    /* Counters this wide outgrow the cache. */
+    const bool distant = table->nbytes > NEAR_BYTES;
+    size_t i = 0, n = 0;
+    for (; weights && i + 8 <= rows; i += 8) {
+        if (!distant)
+            prefetch_rows(&ahead, i);
+        else if (i + 40 <= rows) {
+            UNROLLED
+            for (size_t j = i + 32; j < i + 40; j++)
+                PREFETCH(counters + places[j]);
         }
-        return n;
+        UNROLLED
+        for (size_t j = 0; j < 8; j++)
+            n = count_weight(counters + places[i + j], weights[i + j], block, i + j, missed, n);
     }
+    for (; i < rows; i++)
+        n = count_weight(counters + places[i], weights ? weights[i] : 1, block, i, missed, n);
+    return n;
+}
+
+size_t table_count(Table *table, const Grid *grid, const Block *block, const uint32_t *places, Row *missed) {
+    table->dirty = true;
+    if (table->weighted)
+        return count_weights(table, block, places, missed);
+    const size_t rows = block->n;
+    const Ahead ahead = block->ahead;
     uint16_t *counters = (uint16_t *)table->storage;
-    size_t i = 0;
+    size_t i = 0, n = 0;
     for (; i + 8 <= rows; i += 8) {
+        PREFETCH(ahead.data[0] + i * ahead.stride[0]);
+        PREFETCH(ahead.data[1] + i * ahead.stride[1]);
         UNROLLED
         for (size_t j = 0; j < 8; j++)
             if (UNLIKELY(++counters[places[i + j]] == 0))
@@ -144,6 +179,49 @@ size_t table_count(Table *table, const Grid *grid, const Block *block, const uin
     return n;
 }
 
+void table_save(const Table *table, const uint32_t *places, size_t n, double *restrict saved) {
+    UNROLLED
+    for (size_t i = 0; i < n; i++)
+        saved[i] = table->storage[places[i]];
+}
+
+static void set_blocked(Table *table, const Grid *grid, bool blocked) {
+    if (!table->hash_bits)
+        spans_set_pinned(table, grid, blocked);
+    if (blocked)
+        table_block_slot(table, NO_SLOT);
+    else
+        table_clear(table, NO_SLOT, 1);
+}
+
+void table_uncount(Table *table, const Grid *grid, const uint32_t *places, size_t n, const double *saved) {
+    for (size_t i = 0; i < n; i++) {
+        if (table->weighted)
+            table->storage[places[i]] = saved[i];
+        else
+            ((uint16_t *)table->storage)[places[i]]--;
+    }
+    set_blocked(table, grid, true);
+}
+
+/* Most counts belong to bins that exist, and finding those is quicker than a merge. */
+VECTORISED static void drain_into_known(Table *table, const Grid *grid, Bins *bins) {
+    static const uint8_t negatives[BLOCK];
+    for (size_t start = 0; start < bins->n; start += BLOCK) {
+        const size_t n = MIN(bins->n - start, BLOCK);
+        double scores[BLOCK], *negative = bins->negative + start, *positive = bins->positive + start;
+        uint32_t places[BLOCK];
+        for (size_t i = 0; i < n; i++)
+            scores[i] = score_of(bins->keys[start + i]);
+        table_find(table, grid, &(Block){.n = n, .labels = negatives, .wide = scores}, places);
+        for (size_t i = 0; i < n; i++) {
+            negative[i] += table_counter(table, places[i]);
+            positive[i] += table_counter(table, places[i] + 1);
+            table_clear(table, places[i] / 2, 1);
+        }
+    }
+}
+
 bool table_drain(Table *table, const Grid *grid, Bins *bins) {
     if (!table->dirty)
         return true;
@@ -153,10 +231,9 @@ bool table_drain(Table *table, const Grid *grid, Bins *bins) {
         bins->positive[hot] += table_counter(table, 2 * slot + 1);
     }
     table_clear(table, table->n_slots, SPARE_SLOTS);
-    if (table->hash_bits)
-        hash_drain(table, bins);
-    else if (!spans_drain(table, grid, bins))
-        return false;
-    table->dirty = false;
-    return true;
+    set_blocked(table, grid, false);
+    drain_into_known(table, grid, bins);
+    table->dirty = !table->hash_bits && !spans_drain(table, grid, bins);
+    set_blocked(table, grid, true);
+    return !table->dirty;
 }

@@ -4,7 +4,8 @@
  * counters, and a row that finds none is handed back to wait with the others. There are two layouts:
  *
  * - Spans (spans.c), for scores that fill stretches of the grid. A score's *notch* is its magnitude,
- *   or in [0.5, 1) its distance from 1, without the bits that the level drops.
+ *   or in [0.5, 1) its distance from 1, without the bits that the level drops. Splits (splits.c) divide
+ *   the notches that have pins.
  * - A hash of the known keys (hash.c), for scores that repeat but lie far apart.
  */
 #ifndef STREAMPR_TABLE_H
@@ -33,9 +34,10 @@ typedef struct {
     int hash_bits;    /* 0 for the span layout */
     bool narrow_keys; /* the hash holds float32 bits */
     Spans spans;
+    int n_rounds;      /* of splits */
     int64_t hot_key;   /* a bin with so many rows that they would queue for one counter */
     uint32_t hot_slot; /* its slot, or NO_SLOT; its rows take turns on the spare slots instead */
-    double storage[];  /* the counters, then a hash's keys */
+    double storage[];  /* the counters, then table_extra() */
 } Table;
 
 /* Where a later block's labels, scores and weights lie. Asking for them a little at a time, in a loop that
@@ -48,7 +50,7 @@ typedef struct {
 /* For rows i to i + 7. */
 INLINE void prefetch_rows(const Ahead *ahead, size_t i) {
     for (int which = 0; which < 3; which++)
-        PREFETCH_ONCE(ahead->data[which] + i * ahead->stride[which]);
+        PREFETCH(ahead->data[which] + i * ahead->stride[which]);
 }
 
 /* Up to BLOCK checked rows. */
@@ -63,7 +65,7 @@ typedef struct {
 
 /* What a table is planned for. */
 typedef struct {
-    size_t max_bytes;
+    size_t max_bytes, split_bytes;
     bool weighted, narrow;
     bool repeating; /* most rows fall into bins that exist */
 } Demand;
@@ -75,6 +77,10 @@ void table_find(const Table *table, const Grid *grid, const Block *block, uint32
 void table_prefetch(const Table *table, const uint32_t *places, size_t n);
 /* Counts the block. Rows without a slot go to `missed`, which has room for all; returns their number. */
 size_t table_count(Table *table, const Grid *grid, const Block *block, const uint32_t *places, Row *missed);
+/* Takes back the block counted last, but for its missed rows. Sums of weights cannot be undone, so a weighted
+ * table needs the counters at its places, saved before. */
+void table_save(const Table *table, const uint32_t *places, size_t n, double *restrict saved);
+void table_uncount(Table *table, const Grid *grid, const uint32_t *places, size_t n, const double *saved);
 /* Moves the counts to the bins. False means no memory; each count is then in just one of the two. */
 bool table_drain(Table *table, const Grid *grid, Bins *bins);
 
@@ -85,12 +91,35 @@ void block_ordinals(const Block *block, int64_t *restrict ordinals);
 
 INLINE size_t slot_bytes(bool weighted) { return 2 * (weighted ? sizeof(double) : sizeof(uint16_t)); }
 
+INLINE size_t counter_bytes(size_t n_slots, bool weighted) {
+    return (n_slots + SPARE_SLOTS + 1) / 2 * 2 * slot_bytes(weighted);
+}
+
 /* A blocked slot sends its rows back: its counters are full, or if weighted are negative. */
 void table_block_slot(Table *table, size_t slot);
 Table *table_new(size_t n_slots, bool weighted, size_t extra_bytes);
 
 INLINE double table_counter(const Table *table, size_t place) {
     return table->weighted ? table->storage[place] : ((const uint16_t *)table->storage)[place];
+}
+
+INLINE bool table_is_used(const Table *table, size_t slot) {
+    if (table->weighted)
+        return table->storage[2 * slot] + table->storage[2 * slot + 1] > 0;
+    const uint16_t *counters = (const uint16_t *)table->storage;
+    return (counters[2 * slot] | counters[2 * slot + 1]) != 0;
+}
+
+/* Appends the slot as a bin. */
+INLINE void table_read(const Table *table, size_t slot, int64_t key, Bins *found) {
+    found->keys[found->n] = key;
+    found->negative[found->n] = table_counter(table, 2 * slot);
+    found->positive[found->n++] = table_counter(table, 2 * slot + 1);
+}
+
+/* What follows the counters: a hash's keys, or the rounds of splits. */
+INLINE void *table_extra(const Table *table) {
+    return (char *)table->storage + counter_bytes(table->n_slots, table->weighted);
 }
 
 INLINE void table_clear(Table *table, size_t slot, size_t n) {
@@ -103,10 +132,11 @@ INLINE void table_clear(Table *table, size_t slot, size_t n) {
 Table *spans_plan(const Bins *bins, const Grid *grid, const Demand *demand);
 void spans_find(const Spans *spans, int level, const Block *block, uint32_t *restrict places);
 bool spans_is_pinned(const Spans *spans, const Grid *grid, size_t slot, int64_t ordinal);
+void spans_set_pinned(Table *table, const Grid *grid, bool blocked);
+/* Moves the counts to the bins, which need not have their keys. No slot may be blocked. */
 bool spans_drain(Table *table, const Grid *grid, Bins *bins);
 
 Table *hash_plan(const Bins *bins, const Grid *grid, const Demand *demand);
 void hash_find(const Table *table, const Grid *grid, const Block *block, uint32_t *restrict places);
-void hash_drain(Table *table, Bins *bins);
 
 #endif

@@ -1,14 +1,18 @@
 """Fuzzes a build of the kernel, and the decoder in front of it, against the NumPy kernel.
 
 Usage: python -m tests.native.fuzz LIBRARY EXAMPLES [SEED]
+       python -m tests.native.fuzz LIBRARY --pytest ARGUMENTS
 """
 
 import ctypes
 import importlib.util
+import os
 import sys
-from contextlib import suppress
+from collections import Counter
+from contextlib import contextmanager, suppress
 
 import numpy as np
+import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
@@ -16,14 +20,21 @@ import streampr
 from streampr._histogram import store
 from streampr._histogram.numpy_store import NumpyStore
 from tests.core.generators import random_rows, resealed
+from tests.native.columns import run_program
 
-library, examples = sys.argv[1], int(sys.argv[2])
+library = sys.argv[1]
 kernel = importlib.util.module_from_spec(importlib.util.spec_from_file_location("streampr._kernel", library))
+if sys.argv[2] == "--pytest":
+    store.native, store.new_store = kernel, kernel.Store
+    sys.exit(pytest.main(sys.argv[3:]))
+
+examples, first_seed = int(sys.argv[2]), int(sys.argv[3]) if sys.argv[3:] else 0
 fail_one_in = ctypes.c_uint.in_dll(ctypes.CDLL(library), "fail_one_in")
-outcomes = {"counted": 0, "refused": 0, "out of memory": 0, "decoded": 0}
+outcomes = Counter()
+os.environ["OMP_NUM_THREADS"] = "3"
 
 steps = st.tuples(
-    st.sampled_from(["update"] * 6 + ["bad update", "query", "merge", "copy", "decode"]),
+    st.sampled_from(["update"] * 6 + ["bad update", "query", "AP", "merge", "copy", "decode"]),
     st.sampled_from([1, 7, 33, 512, 513, 2500, 9000]),
     st.sampled_from(["none", "none", "whole"]),
     st.sampled_from([1, 1, 3, -1]),
@@ -32,13 +43,19 @@ steps = st.tuples(
 )
 
 
-def on(native, action, *args, failures=0):
-    store.native, store.new_store = (kernel, kernel.Store) if native else (None, NumpyStore)
-    fail_one_in.value = failures
+@contextmanager
+def failing(one_in):
+    fail_one_in.value = one_in
     try:
-        return action(*args)
+        yield
     finally:
         fail_one_in.value = 0
+
+
+def on(native, action, *args, failures=0, **options):
+    store.native, store.new_store = (kernel, kernel.Store) if native else (None, NumpyStore)
+    with failing(failures):
+        return action(*args, **options)
 
 
 def decode_damaged(data, rng):
@@ -51,40 +68,45 @@ def decode_damaged(data, rng):
         outcomes["decoded"] += 1
 
 
-@seed(int(sys.argv[3]) if sys.argv[3:] else 0)
+@seed(first_seed)
 @settings(max_examples=examples, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(
     st.integers(0, 2**32),
     st.sampled_from([64, 300, 3000, None]),
     st.lists(st.floats(allow_nan=False, allow_infinity=False) | st.floats(0, 1), max_size=3),
-    st.sampled_from([0, 0, 0, 2, 2, 17]),
+    st.sampled_from(["", "Grouped", "Multilabel", "Multiclass"]),
+    st.sampled_from([2, 2, 17]),
     st.lists(steps, min_size=4, max_size=14),
 )
-def fuzz(source, max_bins, pins, many, program):
+def fuzz(source, max_bins, pins, kind, columns, program):
+    many = kind.startswith("Multi")
+
     def create():
         options = {"max_bins": max_bins, "pinned_thresholds": pins, "ignore_index": -100}
-        return (
-            streampr.MultilabelPRAccumulator(many, **options) if many else streampr.PRAccumulator(**options)
-        )
+        return getattr(streampr, f"{kind}PRAccumulator")(*[columns] * many, **options)
 
     rng = np.random.default_rng(source)
     pools = [random_rows(rng, 9000, "whole") for _ in range(2)]
     ours, reference = on(True, create), on(False, create)
     for action, size, weights, stride, failures, pool in program:
-        index = rng.integers(0, 9000, (size * abs(stride), many) if many else size * abs(stride))
+        index = rng.integers(0, 9000, (size * abs(stride), columns) if many else size * abs(stride))
         labels, scores, weight = (column[index][::stride] for column in pools[pool // 2])
+        labels = rng.integers(0, columns, size) if kind == "Multiclass" else labels
         labels = np.where(rng.random(labels.shape) < 0.1, -100, labels.astype(int)) if pool == 1 else labels
         weight = None if weights == "none" else weight[:, 0] if many else weight
+        keys = {"group": rng.integers(0, columns, size) ** 2} if kind == "Grouped" else {}
         try:
             if action == "update":
-                on(True, ours.update, labels, scores, weight, failures=failures)
-                on(False, reference.update, labels, scores, weight)
+                on(True, ours.update, labels, scores, sample_weight=weight, failures=failures, **keys)
+                on(False, reference.update, labels, scores, sample_weight=weight, **keys)
                 outcomes["counted"] += 1
             elif action == "bad update":
                 labels[-1], scores[-1] = 1, np.nan
                 with suppress(ValueError):
-                    on(True, ours.update, labels, scores, weight, failures=failures)
+                    on(True, ours.update, labels, scores, sample_weight=weight, failures=failures, **keys)
                 outcomes["refused"] += 1
+            elif action == "AP":
+                on(True, ours.average_precision, failures=failures)
             elif action == "merge":
                 on(True, ours.merge, ours, failures=failures)
                 on(False, reference.merge, reference)
@@ -99,6 +121,26 @@ def fuzz(source, max_bins, pins, many, program):
     assert ours.to_bytes() == reference.to_bytes()
 
 
+def count_on_threads():
+    """A batch long enough for forks of the column, which once have a companion."""
+    rng = np.random.default_rng(first_seed)
+    labels, scores = rng.random(2**21) < 0.3, rng.random(2**21, np.float32)
+    for weights in (None, np.full(5000, 2.0)):
+        ours, reference = (on(native, streampr.PRAccumulator, max_bins=500) for native in (True, False))
+        for each in (ours, reference):
+            each.update(labels[:5000], scores[:5000], weights)
+        reference.update(labels, scores)
+        for failures in (30, 300, 0):
+            with suppress(MemoryError):
+                on(True, ours.update, labels, scores, failures=failures)
+                break
+        assert ours.to_bytes() == reference.to_bytes()
+
+
 fuzz()
-assert all(outcomes.values()), outcomes
+count_on_threads()
+store.native = kernel
+for program in range(examples):
+    outcomes += run_program(kernel, 1000 * first_seed + program, failing)
+assert set(outcomes) == {"counted", "refused", "declined", "released", "out of memory", "decoded"}, outcomes
 print(outcomes)

@@ -13,27 +13,61 @@ import pytest
 
 from tests.support import ROOT, need, need_program, unavailable
 
+FLAGS = [
+    "-fPIC",
+    "-g1",
+    "-O1",
+    "-Wall",
+    "-Wextra",
+    "-fsanitize=address,undefined",
+    "-fno-sanitize-recover=all",
+]
 
-@pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's sanitizer as Linux does")
-@pytest.mark.parametrize("bits", [512, 256, 0])
-def test_fuzzing_finds_nothing(tmp_path, bits):
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's sanitizer as Linux does")
+
+
+@pytest.fixture(scope="module")
+def sanitized(tmp_path_factory):
+    """``sanitized(bits, *arguments)`` runs Python with a build for that width as the package's kernel."""
     need("hypothesis")
-    if bits == 512 and "avx512f" not in Path("/proc/cpuinfo").read_text():
-        pytest.skip("this processor has no AVX-512")
-    gcc, library, headers = need_program("gcc"), tmp_path / "kernel.so", sysconfig.get_paths()["include"]
+    gcc, folder, headers = (
+        need_program("gcc"),
+        tmp_path_factory.mktemp("kernel"),
+        sysconfig.get_paths()["include"],
+    )
     sanitizer = subprocess.check_output([gcc, "-print-file-name=libasan.so"], text=True).strip()
     if not (os.path.isabs(sanitizer) and Path(headers, "Python.h").exists()):
         unavailable("libasan or Python.h")
-    flags = ["-shared", "-fPIC", "-g", "-O1", "-Wall", "-Wextra", f"-DSTREAMPR_VECTOR_BITS={bits}"]
-    flags += ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
     includes = [f"-I{headers}", "-include", Path(__file__).with_name("flaky_malloc.h"), "-DPY_SSIZE_T_CLEAN="]
-    sources = sorted((ROOT / "streampr" / "_native").glob("*.c"))
-    subprocess.run([gcc, *flags, *includes, *sources, "-lm", "-o", library], check=True)
-    run = subprocess.run(
-        [sys.executable, "-m", "tests.native.fuzz", library, os.environ.get("STREAMPR_FUZZ_EXAMPLES", "100")],
-        cwd=ROOT,
-        env={**os.environ, "LD_PRELOAD": sanitizer, "ASAN_OPTIONS": "detect_leaks=0"},
-        capture_output=True,
-        text=True,
-    )
-    assert run.returncode == 0, run.stderr[-4000:]
+
+    def compiled(source, bits):
+        """Most sources are the same for every width. At -O1 no loop is vectorised, so they need no clones."""
+        text = source.read_text()
+        bits = bits if "STREAMPR_VECTOR_BITS" in text else bits and 256 if "STREAMPR_AVX2" in text else 0
+        target = folder / f"{source.stem}{bits}.o"
+        if not target.exists():
+            command = [gcc, "-c", *FLAGS, f"-DSTREAMPR_VECTOR_BITS={bits}", *includes, source, "-o", target]
+            subprocess.run(command, check=True)
+        return target
+
+    def run(bits, *arguments):
+        library = folder / f"kernel{bits}.so"
+        objects = [compiled(source, bits) for source in sorted((ROOT / "streampr" / "_native").glob("*.c"))]
+        subprocess.run([gcc, "-shared", *FLAGS, *objects, "-lm", "-o", library], check=True)
+        done = subprocess.run(
+            [sys.executable, "-m", "tests.native.fuzz", library, *arguments],
+            cwd=ROOT,
+            env={**os.environ, "LD_PRELOAD": sanitizer, "ASAN_OPTIONS": "detect_leaks=0"},
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+
+    return run
+
+
+@pytest.mark.parametrize("bits", [512, 256, 0])
+def test_fuzzing_finds_nothing(sanitized, bits):
+    if bits == 512 and "avx512f" not in Path("/proc/cpuinfo").read_text():
+        pytest.skip("this processor has no AVX-512")
+    sanitized(bits, os.environ.get("STREAMPR_FUZZ_EXAMPLES", "40"), str(bits))

@@ -1,0 +1,37 @@
+/* Unweighted float32 rows as they came. A new column keeps them so for as long as they take no more memory
+ * than its bins would, and then sorts once: sorted rows show the level and the bins, and even the AP.
+ * A function that returns false found no memory, and has changed no count. */
+#ifndef STREAMPR_RAW_H
+#define STREAMPR_RAW_H
+
+#include "step_ap.h"
+
+/* Every score stands at the front, as a narrow ordinal. A positive's stands at the
+ * back as well. */
+typedef struct {
+    int32_t *scores;
+    size_t n, n_positive, capacity;
+    bool sorted;
+} Raw;
+
+INLINE size_t raw_used(const Raw *raw) { return raw->n + raw->n_positive; }
+/* The capacity that `rows` more might need. */
+INLINE size_t raw_needed(const Raw *raw, size_t rows) { return raw_used(raw) + 2 * rows; }
+
+bool raw_resize(Raw *raw, size_t capacity);
+bool raw_copy(Raw *empty, const Raw *source);
+/* `n_positive` of the labels are 1, and the others 0. */
+void raw_add(Raw *raw, const float *scores, const uint8_t *labels, size_t n, size_t n_positive);
+
+/* Whether the first RAW_SAMPLE scores suggest that there are only a few thousand different ones. */
+#define RAW_SAMPLE 1024
+bool raw_repeats(Raw *raw);
+
+/* Makes empty `bins` of the rows, first raising the grid's level until they fit `max_bins`, unless that is 0.
+ */
+bool raw_to_bins(Raw *raw, Grid *grid, size_t max_bins, Bins *bins);
+/* What step_ap_measure() gives for the bins of these rows alone, with no pins. False may also mean that it
+ * takes the bins to tell. */
+bool raw_measure(Raw *raw, size_t max_bins, Measured *measured);
+
+#endif

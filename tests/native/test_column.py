@@ -1,0 +1,90 @@
+"""One column of the C kernel: raw rows, splits, holds and squared weights."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from streampr._histogram import grid, store
+from streampr._histogram.numpy_store import NumpyStore
+from tests.native.columns import check_measures, run_program
+from tests.support import unavailable
+
+
+@pytest.fixture
+def native():
+    return store.native or unavailable("the C kernel")
+
+
+def fed(kernel, labels, scores, max_bins, size=65_536, pins=grid.NO_PINS):
+    ours, reference = kernel.Store(1, max_bins, pins, False), NumpyStore(1, max_bins, pins)
+    for start in range(0, len(labels), size):
+        rows = labels[start : start + size, None].astype(np.uint8), scores[start : start + size, None]
+        for counts in (ours, reference):
+            counts.add(*rows, None, 0, None)
+    return ours, reference
+
+
+def test_random_programs(native):
+    seen = sum((run_program(native, seed) for seed in range(40)), Counter())
+    assert min(seen[each] for each in ("counted", "refused", "released")) > 0
+
+
+@pytest.mark.parametrize("n", [1, 2, 5, 16, 17, 33, 128, 129, 256, 257, 400, 5000])
+def test_rows_in_any_order_are_sorted(native, n):
+    rng = np.random.default_rng(n)
+    rising = np.sort(rng.normal(size=n)).astype(np.float32)
+    pipe, infinite = np.concatenate([rising[::2], rising[1::2][::-1]]), np.where(rising > -1, np.inf, -np.inf)
+    for scores in (
+        rising,
+        rising[::-1],
+        pipe,
+        rng.permutation(rising),
+        np.round(pipe),
+        infinite.astype("f4"),
+    ):
+        check_measures(*fed(native, rng.random(n) < 0.3, scores, 0), grid.NO_PINS)
+
+
+@pytest.mark.parametrize("centre", [0.0, 2.0**-126, 0.25, 0.5, 1.0, 2.0, -2.0, 3.4e38, -3.4e38])
+def test_the_level_of_raw_rows_around_the_seams_of_the_grid(native, centre):
+    rng = np.random.default_rng(0)
+    ordinal = int(np.float32(abs(centre)).view(np.int32))
+    for reach in (2**9, 2**16, 2**24, 2**29):
+        near = np.clip(ordinal + np.append(rng.integers(-reach, reach, 1500), 0), -0x7F800000, 0x7F800000)
+        scores = np.copysign(np.abs(near).astype(np.int32).view(np.float32), near * (centre or 1))
+        for max_bins in (200, 1400):
+            rows = rng.random(len(near)) < 0.1, scores.astype(np.float32)
+            check_measures(*fed(native, *rows, max_bins), grid.NO_PINS)
+
+
+@pytest.mark.parametrize("tied", [0, 45, 400])
+def test_raw_rows_give_the_ap_of_their_bins_with_a_heavy_one_too(native, tied):
+    rng = np.random.default_rng(tied)
+    for max_bins in (400, 3000):
+        scores = np.append(rng.uniform(0.1, 0.4, 4000 - tied), [0.2137] * tied).astype(np.float32)
+        check_measures(*fed(native, rng.random(4000) < 0.3, scores, max_bins), grid.NO_PINS)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("centre", [0.2137, 0.9137, -5.3])
+def test_counters_of_pinned_ties_and_bands_wrap_round(native, dtype, centre):
+    rng = np.random.default_rng(0)
+    spread = rng.choice([0, 1e-6, 0.1], 400_000, p=[0.8, 0.1, 0.1])
+    scores = (centre + spread * rng.normal(size=len(spread))).astype(dtype)
+    pins = np.unique(grid.to_ordinals(scores[:2000]))
+    check_measures(*fed(native, rng.random(len(scores)) < 0.02, scores, 500, pins=pins), pins)
+
+
+@pytest.mark.parametrize(("rows", "most"), [(1, 300), (100, 1100), (20_000, 2**17)])
+def test_a_new_column_takes_a_few_bytes_a_row(native, rows, most):
+    rng = np.random.default_rng(0)
+    ours, _ = fed(native, rng.random(rows) < 0.1, rng.random(rows, np.float32), 4096, size=10 + rows // 80)
+    ours.measure()
+    assert ours.nbytes <= most
+
+
+def test_few_different_scores_do_not_stay_raw(native):
+    rng = np.random.default_rng(0)
+    ours, _ = fed(native, rng.random(50_000) < 0.1, rng.integers(0, 100, 50_000).astype("f4"), 65_536, 256)
+    assert ours.nbytes < 20_000
