@@ -1,4 +1,4 @@
-"""The monitor against plain SQLite inserts and against scikit-learn, and its growth with waiting rows.
+"""The monitor against plain inserts and against scikit-learn, and its growth with waiting rows and slices.
 
 STREAMPR_BENCHMARK_SCALE=0.1 runs a tenth of the rows.
 """
@@ -18,6 +18,7 @@ import pytest
 from benchmarks import streams
 from benchmarks.figures import race
 from streampr.monitor import Monitor
+from tests.postgres import PostgresServer
 
 SCALE = float(os.environ.get("STREAMPR_BENCHMARK_SCALE", "1"))
 BATCH = 10_000
@@ -35,28 +36,47 @@ def random_ids(rng, rows):
     return [digits[at : at + 32] for at in range(0, len(digits), 32)]
 
 
-@pytest.mark.parametrize(
+class Stream:
+    """Thirty days of predictions in ten slices, and then their labels."""
+
+    def __init__(self, ids_are, shuffled, rows):
+        self.rows, rng = max(int(rows * SCALE), BATCH), np.random.default_rng(0)
+        y, score = streams.make("calibrated", rows := self.rows)
+        times = START + np.linspace(0, 30 * DAY, rows, endpoint=False)
+        ids = np.arange(rows) if ids_are == "integer" else np.array(random_ids(rng, rows), object)
+        order = rng.permutation(rows) if shuffled else np.arange(rows)
+        self.predictions = ids, score, times, rng.choice(COUNTRIES, rows)
+        self.labels = ids[order], y[order].view(np.uint8)
+        self.work = f"predictions and labels, {ids_are} ids, labels {'shuffled' if shuffled else 'in order'}"
+
+    def log(self, database, **options):
+        with Monitor(database, **options) as monitor:
+            for at in batches(self.rows):
+                ids, score, times, country = (column[at] for column in self.predictions)
+                monitor.log_predictions(ids, score, time=times, slices={"country": country})
+            for at in batches(self.rows):
+                monitor.log_labels(*(column[at] for column in self.labels))
+            monitor.upkeep()  # so that no work is left for later
+            assert monitor.counters()["waiting_predictions"] == 0
+
+    def tuples(self):
+        for table, columns in (("predictions", self.predictions), ("labels", self.labels)):
+            for at in batches(self.rows):
+                yield table, zip(*(column[at].tolist() for column in columns), strict=True)
+
+    def detail(self, seconds):
+        return f"{self.rows / seconds:,.0f} joined rows/s; {self.rows:,} rows, 30 days, 10 slices"
+
+
+each_stream = pytest.mark.parametrize(
     ("ids_are", "shuffled", "rows"),
     [("integer", False, 1_000_000), ("integer", True, 500_000), ("random text", True, 300_000)],
 )
-def test_predictions_and_labels(benchmark, report, tmp_path, ids_are, shuffled, rows):
-    rows, rng = max(int(rows * SCALE), BATCH), np.random.default_rng(0)
-    y, score = streams.make("calibrated", rows)
-    times = START + np.linspace(0, 30 * DAY, rows, endpoint=False)
-    ids = np.arange(rows) if ids_are == "integer" else np.array(random_ids(rng, rows), object)
-    country = rng.choice(COUNTRIES, rows)
-    order = rng.permutation(rows) if shuffled else np.arange(rows)
-    label_ids, labels = ids[order], y[order]
-    paths = (tmp_path / f"{number}.db" for number in itertools.count())
 
-    def ours():
-        with Monitor(next(paths)) as monitor:
-            for at in batches(rows):
-                monitor.log_predictions(ids[at], score[at], time=times[at], slices={"country": country[at]})
-            for at in batches(rows):
-                monitor.log_labels(label_ids[at], labels[at])
-            monitor.upkeep()  # so that no work is left for later
-            assert monitor.counters()["waiting_predictions"] == 0
+
+@each_stream
+def test_predictions_and_labels(benchmark, report, tmp_path, ids_are, shuffled, rows):
+    stream, paths = Stream(ids_are, shuffled, rows), (tmp_path / f"{n}.db" for n in itertools.count())
 
     def plain():
         key, kind = ("INTEGER", "") if ids_are == "integer" else ("TEXT", "WITHOUT ROWID")
@@ -67,21 +87,80 @@ def test_predictions_and_labels(benchmark, report, tmp_path, ids_are, shuffled, 
                 CREATE TABLE predictions (id {key} PRIMARY KEY, score REAL, time REAL, country TEXT) {kind};
                 CREATE TABLE labels (id {key} PRIMARY KEY, label INTEGER) {kind};"""
             )
-            for insert, columns in (
-                ("INSERT INTO predictions VALUES (?, ?, ?, ?)", (ids, score, times, country)),
-                ("INSERT INTO labels VALUES (?, ?)", (label_ids, labels.view(np.uint8))),
-            ):
-                for at in batches(rows):
-                    with db:
-                        db.executemany(insert, zip(*(column[at].tolist() for column in columns), strict=True))
+            for table, values in stream.tuples():
+                with db:
+                    db.executemany(
+                        f"INSERT INTO {table} VALUES (?, ?{', ?, ?' * (table != 'labels')})", values
+                    )
 
-    mine, peer = race(benchmark, ours, plain, rounds=2)
+    mine, peer = race(benchmark, lambda: stream.log(next(paths)), plain, rounds=2)
+    unit = "× plain SQLite inserts"
+    report(f"monitor: {stream.work}", peer / mine, unit, at_least=0.5, detail=stream.detail(mine))
+
+
+@pytest.fixture(scope="module")
+def postgres():
+    with PostgresServer(fsync=True) as server:
+        yield server
+
+
+@each_stream
+def test_postgres(benchmark, report, postgres, ids_are, shuffled, rows):
+    stream, key = Stream(ids_are, shuffled, rows // 2), "int8" if ids_are == "integer" else "text"
+    tables = {
+        "predictions": {"id": key, "score": "float8", "time": "float8", "country": "text"},
+        "labels": {"id": key, "label": "int2"},
+    }
+
+    def plain():
+        with postgres.psycopg.connect(postgres.new_url()) as db:
+            for table, types in tables.items():
+                columns = ", ".join(map(" ".join, types.items()))
+                db.execute(f"CREATE TABLE {table} ({columns}, PRIMARY KEY (id))")
+                db.execute(f"CREATE TEMP TABLE new_{table} ({columns}) ON COMMIT DELETE ROWS")
+            for table, values in stream.tuples():
+                with db.cursor().copy(f"COPY new_{table} FROM STDIN (FORMAT BINARY)") as copy:
+                    copy.set_types(list(tables[table].values()))
+                    for row in values:
+                        copy.write_row(row)
+                action = "UPDATE SET label = excluded.label" if table == "labels" else "NOTHING"
+                db.execute(f"INSERT INTO {table} SELECT * FROM new_{table} ON CONFLICT (id) DO {action}")
+                db.commit()
+
+    mine, peer = race(benchmark, lambda: stream.log(postgres.new_url()), plain, rounds=2)
+    unit = "× plain COPY and upsert"
     report(
-        f"monitor: predictions and labels, {ids_are} ids, labels {'shuffled' if shuffled else 'in order'}",
-        peer / mine,
-        "× plain SQLite inserts",
-        at_least=0.5,
-        detail=f"{rows / mine:,.0f} joined rows/s; {rows:,} rows, 30 days, 10 slices",
+        f"monitor on PostgreSQL: {stream.work}", peer / mine, unit, at_least=0.5, detail=stream.detail(mine)
+    )
+
+
+@pytest.mark.parametrize("joined", [False, True])
+def test_many_slices(benchmark, report, tmp_path, joined):
+    stream, paths = Stream("integer", False, 1_000_000), (tmp_path / f"{n}.db" for n in itertools.count())
+    ids, score, times, _ = stream.predictions
+
+    def among(count):
+        shops = np.array([f"shop-{n}" for n in range(count)], object)
+        shop = np.random.default_rng(0).choice(shops, stream.rows)
+
+        def log():
+            if joined:
+                stream.predictions = ids, score, times, shop
+                return stream.log(next(paths), max_slices=count)
+            with Monitor(next(paths), max_slices=count) as monitor:
+                for at in batches(stream.rows):
+                    monitor.update(stream.labels[1][at], score[at], time=times[at], slices={"shop": shop[at]})
+                monitor.upkeep()
+
+        return log
+
+    many, few = race(benchmark, among(10_000), among(10), rounds=2)
+    report(
+        f"monitor: cost of a {'joined' if joined else 'labelled'} row among 10,000 slices",
+        many / few,
+        "× that among ten",
+        at_most=4,
+        detail=f"{many:.2f} and {few:.2f} s for {stream.rows:,} rows over 30 days",
     )
 
 

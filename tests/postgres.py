@@ -4,9 +4,12 @@ import glob
 import itertools
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
+import time
+from pathlib import Path
 from urllib.parse import quote
 
 from tests.support import need, unavailable
@@ -25,9 +28,10 @@ class PostgresServer:
         self._programs, self._fsync, self._schemas = os.path.dirname(found), fsync, itertools.count()
         self._user = {"user": 65534, "group": 65534} if os.geteuid() == 0 else {}
 
-    def _run(self, program, *arguments):
+    def _start(self, program, *arguments):
         command = [os.path.join(self._programs, program), "-D", self.data, *arguments]
-        subprocess.run(command, check=True, stdout=subprocess.DEVNULL, cwd="/", **self._user)
+        with open(os.path.join(self._folder, "log"), "a") as log:
+            return subprocess.Popen(command, stdout=log, stderr=log, cwd="/", **self._user)
 
     def __enter__(self):
         self._folder = tempfile.mkdtemp(prefix="streampr-postgres-")
@@ -36,9 +40,8 @@ class PostgresServer:
             file.write(PASSWORD)
         if self._user:
             os.chown(self._folder, *self._user.values())
-        self._run(
-            "initdb", "-U", "monitor", "-A", "md5", "--pwfile", secret, "-E", "UTF8", "--no-locale", "-N"
-        )
+        options = "-U", "monitor", "-A", "md5", "--pwfile", secret, "-E", "UTF8", "--no-locale", "--no-sync"
+        assert self._start("initdb", *options).wait() == 0, Path(self._folder, "log").read_text()
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self.port = probe.getsockname()[1]
         self.url = f"postgresql://monitor:{quote(PASSWORD, safe='')}@127.0.0.1:{self.port}/postgres"
@@ -46,12 +49,20 @@ class PostgresServer:
         return self
 
     def start(self):
-        options = f"-h 127.0.0.1 -p {self.port} -k '' -c deadlock_timeout=200ms" + " -F" * (not self._fsync)
-        self._run("pg_ctl", "start", "-l", os.path.join(self._folder, "log"), "-o", options)
+        """As a child, so that whatever ends the tests' process group ends the server too."""
+        options = ["-h", "127.0.0.1", "-p", str(self.port), "-k", "", "-c", "deadlock_timeout=200ms"]
+        self._server = self._start("postgres", *options, *["-F"] * (not self._fsync))
+        while True:
+            try:
+                return self.psycopg.connect(self.url).close()
+            except self.psycopg.OperationalError:
+                assert self._server.poll() is None, Path(self._folder, "log").read_text()
+                time.sleep(0.05)
 
     def crash(self):
         """Stop without a checkpoint, so that the next start must recover."""
-        self._run("pg_ctl", "stop", "-m", "immediate")
+        self._server.send_signal(signal.SIGQUIT)
+        self._server.wait()
 
     def __exit__(self, *exception):
         try:

@@ -103,7 +103,7 @@ class _Loose:
             (rows,) = (classes != SKIPPED).nonzero()
             entries, classes = entries.take(rows), classes.take(rows)
         weights = entries["weight"].astype(np.float64) if self._form == formats.WEIGHTED else None
-        histogram = Histogram(*binning)
+        histogram = Histogram(*binning, adaptive=adaptive)
         histogram.add(Rows(classes[:, None], entries["score"].astype(np.float64)[:, None], dtype, weights))
         yield histogram.state()
 

@@ -192,8 +192,8 @@ class _PostgresWaiting(Waiting):
         return '{"' + '","'.join(escaped) + '"}'
 
     def _gather(self, columns: str) -> tuple[Any, ...]:
-        sql = f"""SELECT {columns} FROM unnest({self._array}) WITH ORDINALITY AS given (id, place)
-            JOIN streampr_{self._table} USING (id)"""
+        sql = f"""SELECT {columns} FROM unnest({self._array}) WITH ORDINALITY AS given (key, place),
+            LATERAL (SELECT * FROM {self._table} WHERE id = key OFFSET 0) AS found"""
         return self._session.execute(sql, (self._ids,)).fetchone()
 
     def look_up(self) -> Found:
@@ -247,8 +247,9 @@ class _PostgresWaiting(Waiting):
 
     def replace_records(self, records: list[bytes]) -> None:
         self._session.execute(
-            f"""UPDATE {self._table} AS w SET records = nullif(given.records, '')
-                FROM unnest({self._array}, %b::bytea[]) AS given (id, records) WHERE w.id = given.id""",
+            f"""INSERT INTO {self._table} (id, arrival, records)
+                SELECT id, 0, nullif(records, '') FROM unnest({self._array}, %b::bytea[]) AS given (id, records)
+                ON CONFLICT (id) DO UPDATE SET records = excluded.records""",
             (self._ids, records),
         )
         sql = f"DELETE FROM {self._table} WHERE id = ANY ({self._array}) AND records IS NULL AND mark IS NULL"
