@@ -15,7 +15,7 @@ from ._journal import Entries, Keys, by_key, folded_records, loose_records
 from ._models import Model
 from ._sums import ALLOWANCE, Binning, PaneSum
 
-_SUMS_AT_ONCE = 128
+_SUMS_AT_ONCE = 256
 _SHARED_AT_ONCE = 1 << 22
 
 Steps = Sequence[tuple[int, int]]
@@ -112,6 +112,7 @@ class Panes:
                     sheet.add_entries(tiles, entries, self._catalog.binning, 1)
                 for part in folded:
                     sheet.add_part(part, 1)
+                PaneSum.count_together(sheet.sums)
                 yield from sheet.sums
 
     def _add_parts(self, sheet: _Sheet, model: Model, slots: list[int], steps: Steps) -> None:

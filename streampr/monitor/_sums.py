@@ -7,6 +7,7 @@ leaves its score's bin in place and so cannot affect the level.
 from __future__ import annotations
 
 import operator
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from fractions import Fraction
 from functools import reduce
@@ -14,7 +15,6 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from .._histogram import (
     NEGATIVE,
@@ -25,7 +25,6 @@ from .._histogram import (
     Rows,
     State,
     codec,
-    dtypes,
     merge_states,
     subtract,
 )
@@ -34,15 +33,16 @@ from ._backend import Damage, formats
 Kind = formats.Kind
 _CODES = formats.DTYPE_STEP * len(formats.DTYPES)
 _STATES_AT_ONCE = 64
+_SHORT = 1 << 16
 #: The bytes of parts that are held as they came, before they are counted.
 ALLOWANCE = 1 << 26
 
 
-def _table(negative: list[Kind], positive: list[Kind]) -> NDArray[np.uint8]:
-    """For each code, the class in which it counts."""
+def _table(negative: list[Kind], positive: list[Kind]) -> bytes:
+    """For each kind, the class in which it counts."""
     table = np.full(formats.DTYPE_STEP, SKIPPED, np.uint8)
     table[negative], table[positive] = NEGATIVE, POSITIVE
-    return np.tile(table, len(formats.DTYPES))
+    return table.tobytes()
 
 
 _LABELLED = _table(
@@ -65,6 +65,9 @@ class Binning(NamedTuple):
         return Binning(max_bins, tuple(sorted(set(self.pins) & set(other.pins))))
 
 
+_EXACT = Binning(None, ())
+
+
 class Coverage(NamedTuple):
     """Counts of rows, whatever their weights."""
 
@@ -83,29 +86,39 @@ class Coverage(NamedTuple):
 
 
 class _Loose:
-    """Entries of one form."""
+    """Entries of one form, in a column for each of some piles. All columns are counted in one call."""
 
-    def __init__(self, form: int, pieces: list[Any]) -> None:
-        self._form, self._entries = form, np.frombuffer(b"".join(pieces), formats.ENTRY[form])
-        counts = np.bincount(self._entries["code"], minlength=_CODES)
-        (codes,) = counts.nonzero()
-        #: The number of entries with each code that there is.
-        self.counts = dict(zip(codes.tolist(), counts[codes].tolist(), strict=True))
+    def __init__(self, form: int, columns: list[list[Any]]) -> None:
+        dtype, self._form = formats.ENTRY[form], form
+        self._entries = np.frombuffer(b"".join(chain.from_iterable(columns)), dtype)
+        sizes = [sum(map(len, pieces)) // dtype.itemsize for pieces in columns]
+        self._columns = np.arange(len(sizes), dtype=np.int32).repeat(sizes)
+        codes = self._columns * _CODES + self._entries["code"]
+        counts = np.bincount(codes, minlength=len(sizes) * _CODES).reshape(len(sizes), -1, formats.DTYPE_STEP)
+        self._counts, self._histograms = counts, dict[Any, tuple[Histogram, list[int]]]()
+        #: For each column, the number of entries of each kind.
+        self.kinds: list[list[int]] = counts.sum(axis=1).tolist()
 
-    def count(self, table: NDArray[np.uint8], binning: Binning, adaptive: bool) -> Iterator[State]:
-        """Nothing, if the table skips them all."""
-        codes = [code for code in self.counts if table[code] != SKIPPED]
-        dtype = reduce(dtypes.join, {formats.DTYPES[code // formats.DTYPE_STEP] for code in codes}, None)
-        if dtype is None:
-            return
-        entries, classes = self._entries, table.take(self._entries["code"])
-        if len(codes) < len(self.counts):
-            (rows,) = (classes != SKIPPED).nonzero()
-            entries, classes = entries.take(rows), classes.take(rows)
-        weights = entries["weight"].astype(np.float64) if self._form == formats.WEIGHTED else None
-        histogram = Histogram(*binning, adaptive=adaptive)
-        histogram.add(Rows(classes[:, None], entries["score"].astype(np.float64)[:, None], dtype, weights))
-        yield histogram.state()
+    def count(self, column: int, table: bytes, binning: Binning, adaptive: bool) -> Iterator[State]:
+        """Nothing, if the table skips all of the column's entries."""
+        if (key := (table, binning, adaptive)) not in self._histograms:
+            sides = np.frombuffer(table, np.uint8)
+            counted = self._counts[:, :, sides != SKIPPED].sum(axis=2)  # by column and dtype
+            histogram, entries = Histogram(*binning, 0, adaptive), self._entries
+            for dtype in np.flatnonzero(counted.any(axis=0)).tolist():
+                of_dtype = np.full(_CODES, SKIPPED, np.uint8)
+                of_dtype[dtype * formats.DTYPE_STEP :][: formats.DTYPE_STEP] = sides
+                codes, scores = of_dtype.take(entries["code"]), entries["score"].astype(np.float64)
+                weights = entries["weight"].astype(np.float64) if self._form == formats.WEIGHTED else None
+                keys = self._columns if len(self.kinds) > 1 else None
+                histogram.grow(len(self.kinds))
+                histogram.add(
+                    Rows(codes[:, None], scores[:, None], formats.DTYPES[dtype], weights, columns=keys)
+                )
+            self._histograms[key] = histogram, counted.sum(axis=1).tolist()
+        histogram, rows = self._histograms[key]
+        if rows[column]:
+            yield histogram.state(column)
 
 
 class _Pile:
@@ -114,23 +127,30 @@ class _Pile:
     def __init__(self) -> None:
         self.kinds = [0] * formats.DTYPE_STEP
         self.pieces: dict[int, list[Any]] = {}
-        self._loose: list[_Loose] = []
+        self._loose: list[tuple[_Loose, int]] = []
         #: The binning of each folded part, and the bytes of its two states.
         self.folded: list[tuple[Binning, memoryview, memoryview]] = []
         self.labelled: list[State] = []
         self.taken_back: list[State] = []
         self.scored: list[State] = []
 
-    def loose(self) -> list[_Loose]:
+    def take(self, loose: _Loose, column: int) -> None:
+        self._loose.append((loose, column))
+        self.kinds = list(map(operator.add, self.kinds, loose.kinds[column]))
+
+    def loose(self) -> list[tuple[_Loose, int]]:
         while self.pieces:
-            self._loose.append(each := _Loose(*self.pieces.popitem()))
-            for code, count in each.counts.items():
-                self.kinds[code % formats.DTYPE_STEP] += count
+            form, pieces = self.pieces.popitem()
+            self.take(_Loose(form, [pieces]), 0)
         return self._loose
 
+    def count(self, table: bytes, binning: Binning, adaptive: bool) -> list[State]:
+        return [
+            state for loose, column in self.loose() for state in loose.count(column, table, binning, adaptive)
+        ]
+
     def exact_taken_back(self) -> list[State]:
-        counted = (each.count(_TAKEN_BACK, Binning(None, ()), False) for each in self.loose())
-        return [*self.taken_back, *chain.from_iterable(counted)]
+        return self.taken_back + self.count(_TAKEN_BACK, _EXACT, False)
 
 
 def _less(state: State, part: State) -> State:
@@ -183,6 +203,19 @@ class PaneSum:
         if self._room < 0:
             self._settle()
 
+    @staticmethod
+    def count_together(sums: list[PaneSum]) -> None:
+        """Make the short piles of these sums, which take no more parts, the columns of one histogram."""
+        alike = defaultdict(list)
+        for total in sums:
+            for pile in total._piles if total._allowance - total._room < _SHORT * len(total._piles) else ():
+                for form in () if pile.folded else pile.pieces:
+                    alike[total.binning, form].append(pile)
+        for (_, form), piles in alike.items():
+            loose = _Loose(form, [pile.pieces.pop(form) for pile in piles])
+            for column, pile in enumerate(piles):
+                pile.take(loose, column)
+
     def _settle(self) -> None:
         for column, old in enumerate(self._piles):
             new = self._piles[column] = _Pile()
@@ -190,21 +223,21 @@ class PaneSum:
             new.taken_back, new.kinds = old.exact_taken_back(), old.kinds
         self._room = self._allowance
 
-    def _total(self, pile: _Pile, table: NDArray[np.uint8]) -> State:
+    def _total(self, pile: _Pile, table: bytes) -> State:
         earlier, place = (pile.scored, 2) if table is _SCORED else (pile.labelled, 1)
         decoded = (codec.decode(Reader(part[place]), *part[0]) for part in pile.folded)
         # Beside folded parts, loose rows stay exact until the merge, so that they split no learned bin.
         binning = (
             Binning(None, self.binning.pins) if self._adaptive and (earlier or pile.folded) else self.binning
         )
-        counted = (state for each in pile.loose() for state in each.count(table, binning, self._adaptive))
-        return self._merged(chain(earlier, decoded, counted))
+        return self._merged(chain(earlier, decoded, pile.count(table, binning, self._adaptive)))
 
     def _merged(self, states: Iterable[State]) -> State:
-        total, states = State(*self.binning, adaptive=self._adaptive), iter(states)
+        states = iter(states)
         some = list(islice(states, _STATES_AT_ONCE))
         if len(some) == 1 and (some[0].max_bins, some[0].pins) == self.binning:
             return some[0]._replace(adaptive=True) if self._adaptive > some[0].adaptive else some[0]
+        total = State(*self.binning, adaptive=self._adaptive)
         while some:
             total, some = merge_states([total, *some]), list(islice(states, _STATES_AT_ONCE))
         return total

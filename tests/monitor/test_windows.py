@@ -250,3 +250,26 @@ def test_many_small_slices_share_parts_and_stay_apart(opened):
     assert monitor.delete(where={"shop": [7, 8, 599]}) == rows.sum()
     assert monitor.window() == counted(y[~rows], score[~rows], None, 64)
     assert monitor.models()[0]["n_slices"] == 597
+
+
+@pytest.mark.parametrize("hours", [1, 72])
+def test_a_crowded_band_is_resolved_however_its_rows_were_stored(opened, hours):
+    rng = np.random.default_rng(0)
+    rank, in_band = rng.random(200_000), rng.random(200_000) < 0.95
+    y, score = rng.random(200_000) < rank**4, np.where(in_band, 0.5 + 2e-4 * (rank - 0.5), rank)
+    times, truth = T0 + np.linspace(0, hours * HOUR - 1, 200_000), average_precision_score(y, score)
+    monitor = opened()
+    for step, rows in enumerate(np.split(np.arange(200_000), 10)):
+        monitor.update(y[rows], score[rows], time=times[rows], slices={"c": rows % 3})
+        if step % 2 == 0:
+            monitor.upkeep()
+    for window in (
+        monitor.window(),
+        monitor.window(T0, T0 + 3 * DAY),
+        monitor.window(where={"c": [0, 1, 2]}),
+    ):
+        lower, upper = window.average_precision_bounds()
+        assert window == counted(y, score) and lower <= truth <= upper < lower + 0.02
+    monitor = opened(adaptive=False)
+    monitor.update(y, score, model="plain")
+    assert monitor.window(model="plain").to_bytes() == counted(y, score).to_bytes()
