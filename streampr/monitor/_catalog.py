@@ -62,6 +62,13 @@ def _read_directory(session: Session) -> Directory:
     )
 
 
+def _indexed(panes: list[int]) -> SortedSet:
+    """A sorted set builds its index on the first search, which two threads must not do at once."""
+    found = SortedSet(panes)
+    found.bisect_left(max(panes, default=0))
+    return found
+
+
 class Catalog:
     def __init__(self, session: Session, known: Directory | None) -> None:
         self._session, self.accounts = session, Accounts(session)
@@ -80,7 +87,7 @@ class Catalog:
         if not known or known.stamps["names"] != stamps["names"]:
             known = _read_directory(self._session)
         models = {
-            name: replace(model, panes=SortedSet(panes.pop(model.number, ())))
+            name: replace(model, panes=_indexed(panes.pop(model.number, [])))
             for name, model in known.models.items()
         }
         if panes and self._session.exclusive:
@@ -167,6 +174,8 @@ class Catalog:
         if name not in self.models:
             self.claim()
         if name not in self.models:
+            if (ignored := self.settings.ignore_index) in (classes or ()):
+                raise InputValueError(f"classes holds {ignored!r}, which is this monitor's ignore_index")
             model = Model(name, 0, None, classes)
             for other in sorted(self.models.values(), key=lambda other: other.number):
                 if model.numbers.stop > other.number:

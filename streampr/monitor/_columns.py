@@ -128,14 +128,18 @@ def _number_if_plain(text: str) -> int | str:
     return number if _PLAIN_NUMBER.fullmatch(text) and abs(number := int(text)) < _ID_LIMIT else text
 
 
-def _is_text(value: bytes) -> bool:
-    return b"\0" not in value and value.decode(errors="ignore").encode() == value
+def is_uuid(value: bytes) -> bool:
+    """Whether these are 16 bytes that are no text, as Parquet and databases hold a UUID."""
+    if len(value) != 16:
+        return False
+    is_valid = b"\0" not in value and value.decode(errors="ignore").encode() == value
+    return not is_valid or (min(value) < 0x20 and not value.isascii())
 
 
 def _one_id(value: Any, row: int) -> int | str:
     place = f" at row {row}"
-    if isinstance(value, bytes) and len(value) == 16 and not _is_text(value):
-        value = UUID(bytes=value)  # as Parquet and databases hold one
+    if isinstance(value, bytes) and is_uuid(value):
+        value = UUID(bytes=value)
     if isinstance(value, bool | np.bool_):
         raise InputTypeError(
             f"ids is {value!r}{place}: an id is a whole number or text; are the arguments swapped?"

@@ -224,7 +224,7 @@ class Monitor(Queries):
             _batch_id(batch_id),
             _classes(classes),
         )
-        rows = count_labels(y_true)
+        y_true, rows = count_labels(y_true)
         sliced, times = read_slices(slices, rows), self._times(time, rows, now)
 
         def work(view: View) -> int:

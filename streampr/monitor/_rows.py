@@ -58,8 +58,12 @@ def _binary(
     return y_true.as_input(options)
 
 
-def count_labels(y_true: Any) -> int:
-    return len(y_true.codes) if isinstance(y_true, Decided) else Source(y_true, "y_true").size
+def count_labels(y_true: Any) -> tuple[Any, int]:
+    """The labels, in a form that is cheap to read again, and their number."""
+    if isinstance(y_true, Decided):
+        return y_true, len(y_true.codes)
+    source = Source(y_true, "y_true")
+    return source if isinstance(y_true, list) else y_true, source.size
 
 
 def read_labelled(

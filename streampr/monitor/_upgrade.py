@@ -10,6 +10,7 @@ import numpy as np
 
 from ._arrivals import rewrite, walk
 from ._backend import LabelRows, SqliteSession
+from ._columns import is_uuid
 from ._view import View
 
 _ESCAPE = re.compile(rb"\\x([89a-f][0-9a-f])")
@@ -33,9 +34,9 @@ def upgrade(view: View, now: float) -> None:
 
 def _respelt(key: Any) -> Any:
     """Schema 1 read the 16 bytes of a UUID as UTF-8, with escapes for the invalid ones."""
-    if isinstance(key, str) and "\\x" in key:
+    if isinstance(key, str) and ("\\x" in key or not key.isascii()):
         data = _ESCAPE.sub(lambda match: bytes.fromhex(match[1].decode()), key.encode())
-        if len(data) == 16 and data.decode(errors="backslashreplace") == key and data != key.encode():
+        if is_uuid(data) and data.decode(errors="backslashreplace") == key:
             return str(UUID(bytes=data))
     return key
 

@@ -57,7 +57,8 @@ def keep_in_use(path: str, shared: tuple[int, int]) -> FileLock | None:
     """
     if sys.platform != "linux" or not os.path.exists(path):
         return None
-    return _held.get(_identity(path)) or FileLock(path, shared)
+    held = _held.get(_identity(path))
+    return held if held and held.release.alive else FileLock(path, shared)
 
 
 def _release_inherited() -> None:

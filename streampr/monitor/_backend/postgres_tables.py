@@ -248,7 +248,8 @@ class _PostgresWaiting(Waiting):
     def replace_records(self, records: list[bytes]) -> None:
         self._session.execute(
             f"""INSERT INTO {self._table} (id, arrival, records)
-                SELECT id, 0, nullif(records, '') FROM unnest({self._array}, %b::bytea[]) AS given (id, records)
+                SELECT id, 0, nullif(records, '')
+                FROM unnest({self._array}, %b::bytea[]) AS given (id, records)
                 ON CONFLICT (id) DO UPDATE SET records = excluded.records""",
             (self._ids, records),
         )
