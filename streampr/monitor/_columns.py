@@ -60,11 +60,10 @@ def column(value: Any, name: str, rows: int | None = None) -> list[Any] | NDArra
     ):
         values = value.to_pylist() if hasattr(value, "to_pylist") else list(value)
         values = [UUID(bytes=each) if isinstance(each, bytes) else each for each in values]
-    elif hasattr(intervals := getattr(getattr(value, "dtype", None), "categories", None), "closed"):
+    elif hasattr(getattr(getattr(value, "dtype", None), "categories", None), "closed"):
         # A column from pandas.cut. As an array, its whole numbers would turn into floats beside a null.
-        values = np.array([*map(str, intervals), None], object)[
-            np.asarray(getattr(value, "cat", value).codes)
-        ]
+        texts = [*map(str, value.dtype.categories), None]
+        values = [texts[code] for code in getattr(value, "cat", value).codes.tolist()]
     else:
         source = Source(value, name)
         if sum(length != 1 for length in source.shape) > 1:

@@ -85,12 +85,14 @@ def _delete_tiles(view: View, model: Model, slots: set[int], start: int, stop: i
         if block not in catalog.cut_blocks():
             # The slots' roll-ups come from the panes that they still have, and the whole's from all slots'.
             view.tiles.store(
-                (formats.block_key(formats.model_of(tile), formats.slot_of(tile), block), *rest)
-                for tile, *rest in _parts_of(view, formats.pane_key, model, slots, *edges)
+                (formats.block_key(formats.model_of(tile), formats.slot_of(tile), block), binning, form, data)
+                for tile, binning, form, data in _parts_of(view, formats.pane_key, model, slots, *edges)
             )
             view.tiles.store(
-                (formats.with_slot(tile, formats.ALL_SLOTS), *rest)
-                for tile, *rest in _parts_of(view, formats.block_key, model, every, block, block + 1)
+                (formats.with_slot(tile, formats.ALL_SLOTS), binning, form, data)
+                for tile, binning, form, data in _parts_of(
+                    view, formats.block_key, model, every, block, block + 1
+                )
             )
     left = {formats.time_of(tile) for tiles in _used(view, model, every, start, stop) for tile in tiles}
     for pane in touched - left:
@@ -164,7 +166,7 @@ def delete(view: View, name: str | None, where: Where, start: int | None, stop: 
 
 def forget(view: View, ids: RowIds) -> int:
     """Returns how many of the ids the join held, for any task. Their predictions stop waiting."""
-    counters, every, found_ids = view.catalog.accounts.counters, set(), set()
+    counters, every, found_ids = view.catalog.accounts.counters, set[Any](), set[Any]()
     for task in view.tasks.names():
         keys = dict(zip(view.tasks.keys(task, ids).texts.tolist(), ids.texts.tolist(), strict=True))
         every.update(keys)

@@ -167,7 +167,10 @@ def _less(state: State, part: State) -> State:
         for side, whole in zip(sides, (state.positive, state.negative), strict=True)
     )
     rest = state._replace(keys=keys[here], positive=positive, negative=negative, omitted=0, missed=0.0)
-    squares = {"positive_squares": part.positive_squares, "negative_squares": part.negative_squares}
+    squares: dict[str, Any] = {
+        "positive_squares": part.positive_squares,
+        "negative_squares": part.negative_squares,
+    }
     return subtract(state, rest._replace(squares=None, **squares))
 
 
@@ -224,8 +227,8 @@ class PaneSum:
         self._room = self._allowance
 
     def _total(self, pile: _Pile, table: bytes) -> State:
-        earlier, place = (pile.scored, 2) if table is _SCORED else (pile.labelled, 1)
-        decoded = (codec.decode(Reader(part[place]), *part[0]) for part in pile.folded)
+        earlier = pile.scored if (is_scored := table is _SCORED) else pile.labelled
+        decoded = (codec.decode(Reader(both[is_scored]), *binning) for binning, *both in pile.folded)
         # Beside folded parts, loose rows stay exact until the merge, so that they split no learned bin.
         binning = (
             Binning(None, self.binning.pins) if self._adaptive and (earlier or pile.folded) else self.binning

@@ -88,7 +88,8 @@ class Tiles:
     def _as_parts(self, tiles: Keys, entries: Entries) -> list[Part]:
         """``tiles`` is sorted."""
         binning, form = self._catalog.binning_number(self._catalog.binning), formats.form_of(entries)
-        lengths, parts = np.diff(runs(tiles)), []
+        lengths = np.diff(runs(tiles))
+        parts: list[Part] = []
         if len(tiles) and lengths.min() < _FEW:
             few = np.repeat(lengths < _FEW, lengths)
             rows, others = np.flatnonzero(few), np.flatnonzero(~few)

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._histogram import ScoreDtype
 from .errors import Damage
 
 SCHEMA_VERSION = 2
@@ -89,7 +90,7 @@ class Kind(enum.IntEnum):
 
 
 #: An entry's code is its kind, plus its score's place in DTYPES times DTYPE_STEP.
-DTYPES = "float16", "bfloat16", "float32", "float64"
+DTYPES: tuple[ScoreDtype, ...] = "float16", "bfloat16", "float32", "float64"
 DTYPE_STEP = 16
 
 PLAIN, WEIGHTED, FOLDED = 0, 1, 2

@@ -238,7 +238,7 @@ class Session(ABC):
     def take_parts(self, tile: int) -> list[Part]:
         rows = self.execute("SELECT cell, layout, form, data FROM parts WHERE cell = ?", (tile,)).fetchall()
         self.execute("DELETE FROM parts WHERE cell = ?", (tile,))
-        return [(*head, unseal(data, *head)) for *head, data in rows]
+        return [(tile, binning, form, unseal(data, tile, binning, form)) for _, binning, form, data in rows]
 
     def has_parts(self, start: int, stop: int) -> bool:
         return bool(self.value("SELECT 1 FROM parts WHERE cell >= ? AND cell < ? LIMIT 1", start, stop))

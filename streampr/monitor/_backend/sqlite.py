@@ -129,19 +129,19 @@ class Sqlite(Backend):
         # The last connection, which moves the WAL into the file, is the writer's. Its lock goes after it.
         with self._turn:
             self._in_use.clear()
-            for connection in (*self._readers, self._writer):
+            for connection in filter(None, (*self._readers, self._writer)):
                 with suppress(sqlite3.Error):
-                    connection and connection.close()
+                    connection.close()
             if self._lock:
                 self._lock.release()
 
     @contextmanager
-    def _translated(self, *others: type[Exception]) -> Iterator[None]:
+    def _translated(self, also: type[Exception] = Damage) -> Iterator[None]:
         try:
             yield
         except StoreError:
             raise
-        except (sqlite3.Error, Damage, FormatError, UnicodeDecodeError, *others) as error:
+        except (sqlite3.Error, Damage, FormatError, UnicodeDecodeError, also) as error:
             raise self._explain(error) from error
 
     def _explain(self, error: Exception) -> StoreError:
