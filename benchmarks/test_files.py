@@ -43,7 +43,7 @@ print(average_precision_score(frame.label, frame.score))
 # A child starts with its parent's peak memory, so a small parent has to take the measurement.
 PEAK = """
 import resource, subprocess, sys
-subprocess.run([sys.executable, *sys.argv[1:]], check=True, stdout=subprocess.DEVNULL)
+subprocess.run([sys.executable, *sys.argv[1:]], check=True)
 print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10))
 """
 
@@ -57,6 +57,11 @@ def printed(*words):
 
 def python(*words):
     return json.loads(printed(*words) or "null")
+
+
+def measured(*words):
+    """What it prints, and its peak memory in MiB."""
+    return [*map(json.loads, printed("-c", PEAK, *words).splitlines())]
 
 
 @pytest.fixture
@@ -96,7 +101,7 @@ def test_parquet(benchmark, report, written):
         at_most=1.5,
         detail=detail,
     )
-    report(f"{work}: peak memory", python("-c", PEAK, *EVAL, path), "MiB", at_most=300)
+    report(f"{work}: peak memory", measured(*EVAL, path)[1], "MiB", at_most=300)
 
 
 def test_csv(benchmark, report, written):
@@ -109,7 +114,7 @@ def test_csv(benchmark, report, written):
     )
     assert records[0]["average_precision_lower"] <= exact[0] <= records[0]["average_precision_upper"]
     error = abs(records[0]["average_precision"] - exact[0])
-    peaks = [python("-c", PEAK, *words, path) for words in (EVAL, ["-c", PANDAS])]
+    peaks = [measured(*words, path)[1] for words in (EVAL, ["-c", PANDAS])]
     detail = (
         f"{ours:.2f} s in {peaks[0]:,.0f} MiB with AP error {error:.1g}; {peer:.2f} s in {peaks[1]:,.0f} MiB"
     )
@@ -128,15 +133,14 @@ def test_join(benchmark, report, tmp_path):
     for seed, columns in enumerate([{"score": scores}, {"label": labels.astype(np.int8)}]):
         order = np.random.default_rng(seed).permutation(CSV_ROWS)
         pyarrow.csv.write_csv(pa.table({"id": np.arange(CSV_ROWS), **columns}).take(order), paths[seed])
-    commands = [*EVAL, paths[0], "--labels", paths[1], "--id", "id"], ["-c", PANDAS_JOIN, *paths]
     ours, peer = race(
         benchmark,
-        lambda: records.append(python(*commands[0])),
-        lambda: exact.append(python(*commands[1])),
+        lambda: records.extend(measured(*EVAL, paths[0], "--labels", paths[1], "--id", "id")),
+        lambda: exact.extend(measured("-c", PANDAS_JOIN, *paths)),
         rounds=1,
     )
     assert records[0]["average_precision_lower"] <= exact[0] <= records[0]["average_precision_upper"]
-    peaks = [python("-c", PEAK, *words) for words in commands]
+    peaks = records[1], exact[1]
     work, against = f"`streampr eval --labels`, {CSV_ROWS:,} CSV rows a side", "× pandas and scikit-learn"
     report(f"{work}: speed", peer / ours, against, at_least=1, detail=f"{ours:.1f} s; {peer:.1f} s")
     detail = f"{peaks[0]:,.0f} MiB; {peaks[1]:,.0f} MiB"

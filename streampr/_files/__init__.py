@@ -12,6 +12,6 @@ from .reader import Chunk, FileReader
 from .table import ReadOptions
 from .times import TimeColumn, looks_like_times
 
-__all__ = ["Chunk", "FileReader", "ReadOptions", "spelling", "trec"]
-__all__ += ["ClassColumn", "FileColumn", "GroupColumn", "IdColumn", "LabelColumn", "ScoreColumn"]
-__all__ += ["KeyColumn", "Side", "TimeColumn", "WeightColumn", "arrow", "join", "looks_like_times", "names"]
+__all__ = ["Chunk", "FileReader", "ReadOptions", "Side", "join", "looks_like_times"]
+__all__ += ["ClassColumn", "FileColumn", "GroupColumn", "IdColumn", "KeyColumn", "LabelColumn", "ScoreColumn"]
+__all__ += ["TimeColumn", "WeightColumn", "arrow", "names", "spelling", "trec"]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from itertools import chain, islice, repeat, takewhile
 from tokenize import TokenError
@@ -14,11 +15,11 @@ import pyarrow as pa
 
 from .._errors import InputValueError
 from . import arrow, spelling
-from .sources import Stream, explained
+from .sources import ZIP, Stream, explained
 from .table import SAMPLE_ROWS, Block, FileTable, Note, check_width, in_order
 
 _BATCH_CELLS = 1 << 19
-_OBJECTS = "holds Python objects, which are pickles and could run any code: save numbers or astype(str)"
+_OBJECTS = "it holds Python objects, which are pickles and could run any code: save numbers or astype(str)"
 
 
 def _leaves(fields: Any, prefix: tuple[str, ...] = ()) -> Iterator[tuple[str, ...]]:
@@ -89,21 +90,21 @@ def parquet_table(stream: Stream) -> ColumnarTable:
 def feather_table(stream: Stream) -> ColumnarTable | None:
     """Arrow's own format, as a file (Feather) or as a stream (as Hugging Face's datasets are saved)."""
 
-    def batches() -> Iterator[pa.RecordBatch]:
-        if not stream.start.startswith(b"ARROW1"):
-            return iter(pa.ipc.open_stream(stream.on_disk()))
-        file = pa.ipc.open_file(stream.on_disk())
-        return map(file.get_batch, range(file.num_record_batches))
+    def batches() -> Iterator[Any]:
+        with pa.OSFile(os.fsencode(stream.path())) as file:
+            if stream.start.startswith(b"ARROW1"):
+                indexed = pa.ipc.open_file(file)
+                yield from filter(len, map(indexed.get_batch, range(indexed.num_record_batches)))
+            else:
+                yield from filter(len, pa.ipc.open_stream(file))
 
     def read(rows: int, names: list[str]) -> Iterator[pa.RecordBatch]:
-        for batch in chain([first], islice(filter(len, batches()), 1, None)):
+        for batch in chain(first, islice(batches(), 1, None)):
             yield from (batch.slice(start, rows) for start in range(0, len(batch), rows))
 
     with explained(stream.source, "Arrow"):
-        first: Any = next((batch for batch in batches() if len(batch)), None)
-        if first is None:
-            return None
-        return ColumnarTable(stream, "Arrow", first.schema, sum(map(len, batches())), read)
+        first, rows = list(islice(batches(), 1)), sum(map(len, batches()))
+        return ColumnarTable(stream, "Arrow", first[0].schema, rows, read) if first else None
 
 
 def _cells(array: Any) -> pa.Array:
@@ -113,38 +114,35 @@ def _cells(array: Any) -> pa.Array:
     return pa.FixedSizeListArray.from_arrays(cells, array.shape[1]) if len(flat) > len(array) else cells
 
 
+def _saved_arrays(stream: Stream, note: Note) -> dict[str, Any]:
+    if stream.start.startswith(ZIP):
+        saved, arrays = np.load(stream.on_disk(), allow_pickle=False), {}
+        for name in saved.files:
+            try:
+                arrays[name] = np.asarray(saved[name])
+            except ValueError as error:
+                note(f"{stream.source}: left out {name!r}: {_OBJECTS if 'pickle' in str(error) else error}")
+        return arrays
+    if b"'|O'" in stream.start.partition(b"\n")[0]:
+        raise InputValueError(f"{stream.source}: {_OBJECTS}")
+    whole = np.atleast_1d(np.load(stream.path(), mmap_mode="r", allow_pickle=False))
+    if whole.ndim > 2 or len(whole) < whole.shape[-1]:
+        raise InputValueError(f"{stream.source} is {whole.shape}: save (rows, columns), and not transposed")
+    fields = {name: whole[name] for name in whole.dtype.names or ()}
+    return fields or {str(number): cells for number, cells in enumerate(np.atleast_2d(whole.T), 1)}
+
+
 def numpy_table(stream: Stream, note: Note) -> ColumnarTable:
     """An .npz has a column for each array, and an .npy for each field, or by number for each column."""
-    arrays: dict[str, Any] = {}
     with explained(stream.source, "NumPy", ValueError, SyntaxError, TokenError):
-        if stream.start.startswith(b"PK"):
-            saved = np.load(stream.on_disk(), allow_pickle=False)
-            for name in saved.files:
-                with suppress(ValueError):
-                    arrays[name] = saved[name]
-            names = saved.files
-        elif b"'|O'" in stream.start.partition(b"\n")[0]:
-            raise InputValueError(f"{stream.source} {_OBJECTS}")
-        else:
-            whole = np.atleast_1d(np.load(stream.path(), mmap_mode="r", allow_pickle=False))
-            if whole.ndim > 2 or len(whole) < whole.shape[-1]:
-                raise InputValueError(
-                    f"{stream.source} has the shape {whole.shape}, and seems transposed: save (rows, columns)"
-                )
-            arrays = {name: whole[name] for name in whole.dtype.names or ()}
-            arrays = arrays or {str(number): cells for number, cells in enumerate(np.atleast_2d(whole.T), 1)}
-            names = list(arrays)
-        if objects := [name for name in names if name not in arrays]:
-            note(f"{stream.source}: left out {spelling.listed(objects)}, as it is damaged or {_OBJECTS}")
-        length = max((len(array) for array in arrays.values() if array.ndim), default=0)
-        if unfit := [
-            name for name, array in arrays.items() if array.shape[:1] != (length,) or array.ndim > 2
-        ]:
-            note(f"{stream.source}: left out {spelling.listed(unfit)}, not a column of {length:,} rows")
+        arrays = {name: array for name, array in _saved_arrays(stream, note).items() if array.ndim in (1, 2)}
+    length = max(map(len, arrays.values()), default=0)
+    if short := [name for name, array in arrays.items() if len(array) < length]:
+        note(f"{stream.source}: left out {spelling.listed(short)}, with fewer than {length:,} rows")
 
-        def read(rows: int, names: list[str]) -> Iterator[Any]:
-            for start in range(0, length, rows):
-                yield {name: _cells(arrays[name][start : start + rows]) for name in names}
+    def read(rows: int, names: list[str]) -> Iterator[Any]:
+        for start in range(0, length, rows):
+            yield {name: _cells(arrays[name][start : start + rows]) for name in names}
 
-        schema = pa.schema((name, pa.null()) for name in arrays if name not in unfit)
-        return ColumnarTable(stream, "NumPy", schema, length, read)
+    schema = pa.schema((name, pa.null()) for name in arrays if name not in short)
+    return ColumnarTable(stream, "NumPy", schema, length, read)

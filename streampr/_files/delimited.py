@@ -17,7 +17,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 from .._errors import InputValueError
-from . import spelling
+from . import names, spelling
 from .arrow import distinct, nested
 from .dialect import Record
 from .layout import Layout, is_blank
@@ -38,7 +38,7 @@ class DelimitedTable(FileTable):
         self._separator = layout.dialect.separator
         self.doubtful_points = self._separator == ";"
         self._header = [cell.strip() for cell in layout.header or ()]
-        self._keys, self._header_words = [*map(spelling.name_key, self._header)], layout.words
+        self._keys = [*map(spelling.name_key, self._header)]
         #: Empty names at the end come from a separator after the last cell, which rows need not have.
         self._least = max((i + 1 for i, name in enumerate(self.names) if name), default=0)
         first = next(pieces)
@@ -83,9 +83,9 @@ class DelimitedTable(FileTable):
             line = piece.line + count_lines(whole) if held else 0
             if held and (piece.last or len(held) > MAX_LINE_BYTES):
                 why = (
-                    ", so the file may be cut short" if piece.last else f" within {MAX_LINE_BYTES >> 20} MiB"
+                    "the file may be cut short" if piece.last else f"the limit is {MAX_LINE_BYTES >> 20} MiB"
                 )
-                raise self._error(line, f"a quote opens here and is not closed{why}. {_STRAY}")
+                raise self._error(line, f"a quote opens here and is not closed: {why}. {_STRAY}")
 
     def _end_of_records(self, data: bytes) -> tuple[int, bool]:
         if not self._dialect.quotes or b'"' not in data:
@@ -135,13 +135,13 @@ class DelimitedTable(FileTable):
         # Cells past the header's end must be empty, which is all that the null type takes.
         types = {str(i): pa.float64() if i in floats else pa.string() for i in columns}
         types |= {str(i): pa.null() for i in range(len(self.names), self._width)}
-        names, mark = list(map(str, range(self._width))), next(iter(floats.values()), ".")
+        numbers, mark = list(map(str, range(self._width))), next(iter(floats.values()), ".")
         convert = {"column_types": types, "include_columns": list(types), "decimal_point": mark}
         quote = self._dialect.quotes and '"'
         try:
             table = csv.read_csv(
                 pa.BufferReader(data + b"\n" * (not data)),
-                csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1),
+                csv.ReadOptions(column_names=numbers, use_threads=False, block_size=len(data) + 1),
                 csv.ParseOptions(delimiter=self._separator, quote_char=quote, newlines_in_values=True),
                 csv.ConvertOptions(**convert, null_values=[""], check_utf8=False),
             )
@@ -153,10 +153,11 @@ class DelimitedTable(FileTable):
 
     def _may_hold_filler(self, array: pa.Array) -> bool:
         """Whether a blank row or a header may be among the rows, to judge by one column."""
-        texts = distinct(array)[0] if array.type == pa.string() else ()
-        return any(
-            not text.strip() or text.strip().lower() in self._header_words or "---" in text for text in texts
-        )
+        if array.type != pa.string():
+            return False
+        texts, cells = distinct(array)
+        rare = np.bincount(cells).min(initial=3) < 3
+        return rare or any(spelling.name_key(text) in {"", *self._keys} or "---" in text for text in texts)
 
     def _odd_records(self, data: bytes) -> Iterator[Record]:
         """All but those of one line that has the right cells and a digit, and starts unlike the header."""
@@ -164,11 +165,8 @@ class DelimitedTable(FileTable):
         cell = rf'(?:[^{mark}"\n]*|"[^"\n]*(?:""[^"\n]*)*")' if self._dialect.quotes else rf"[^{mark}\n]*"
         cell = "(?! )" * (mark == "\\ ") + cell
         used = min(self._width, len(self.names))
-        header = (
-            rf'(?! *"?(?i:{"|".join(map(re.escape, self._header[:50]))})"? *[{mark}\n])'
-            if self._header
-            else ""
-        )
+        starts = "|".join(map(re.escape, self._header[:50])) or "(?!)"
+        header = rf'(?! *"?(?i:{starts})"? *[{mark}\n])'
         row = rf"(?=.*\d){header}{cell}(?:{mark}{cell}){{{used - 1}}}{mark * (self._width - used)}\n"
         return self._dialect.records(data.decode(), re.compile(rf"\n(?!{row}|\Z)"))
 
@@ -195,19 +193,18 @@ class DelimitedTable(FileTable):
 
     def _is_row(self, cells: list[str]) -> bool:
         """Neither blank nor the header again, as in files joined end to end."""
-        same = (
-            self._keys[:1] == [spelling.name_key(cells[0])] and [*map(spelling.name_key, cells)] == self._keys
-        )
-        return not (same or is_blank(cells))
+        keys = map(spelling.name_key, cells)
+        is_header = len(cells) == len(self._keys) and all(map(str.__eq__, keys, self._keys))
+        return not (is_header or is_blank(cells))
 
     def _is_header(self, cells: list[str]) -> bool:
-        keys = {spelling.name_key(cell) for cell in cells} - {""}
-        known = [key for key in keys if key in self._header_words]
-        return (
-            len(known) >= max(len(keys) / 2, 2)
-            and not all(map(spelling.readings, known))
-            and not any(map(spelling.readings, keys - {*known}))
-        )
+        """Whether most cells are this header's, or in a table of numbers are named like its kind."""
+        texts = {spelling.name_key(cell) for cell in cells if cell.strip()}
+        if not self._keys or any(map(spelling.readings, texts - {*self._keys})):
+            return False
+        usual = names.ROLES if any(map(spelling.readings, [*self._sample, ()][0])) else frozenset()
+        known = [text for text in texts if text in self._keys or names.mentions(text, usual)]
+        return len(known) >= max(len(texts) / 2, 2) and not all(map(spelling.readings, known))
 
     def _rows(self, piece: Piece) -> Iterator[Record]:
         return (record for record in self._dialect.records(piece.data.decode()) if self._is_row(record.cells))
@@ -219,11 +216,9 @@ class DelimitedTable(FileTable):
         count, width = len(cells), len(self.names)
         if count >= self._least and is_blank(cells[width:]):
             return ""
-        shown = spelling.quoted(self._separator.join(cells))
-        cause = (
-            "a cell holds an unquoted separator" if count > width else "the row is cut short, or is no row"
-        )
-        return f"{shown} has {count} cell{'s' * (count > 1)} and the table has {width}: perhaps {cause}"
+        shown = f"{spelling.quoted(self._separator.join(cells))} has {count} cell{'s' * (count > 1)}"
+        cause = "a cell holds an unquoted separator" if count > width else "it is cut short, or is no row"
+        return f"{shown} and the table has {width}: perhaps {cause}"
 
     def _swallows_rows(self, lines: Sequence[str]) -> bool:
         """Whether a record of several lines seems to be rows that stray quotes have joined."""
@@ -231,6 +226,11 @@ class DelimitedTable(FileTable):
         if any(len(row) != self._width for row in rows):
             return False
         return any(all(map(spelling.readings, column)) for column in zip(*rows, strict=True))
+
+    def _has_cell(self, data: bytes, cell: str) -> bool:
+        """A label or a group may be called "mean", but then other rows have it too."""
+        border = f"[\n{re.escape(self._separator)}]"
+        return bool(re.search(f'{border} *"?{re.escape(cell)}"?{border}', "\n" + data.decode()))
 
     def _split_footer(self, piece: Piece) -> tuple[bytes, str]:
         """The piece without the lines that end the file and are no rows, and what those are."""
@@ -241,19 +241,13 @@ class DelimitedTable(FileTable):
             line = data[len(above) : end].decode()
             cells = next(self._dialect.records(line + "\n")).cells
             first = next((cell for cell in cells if cell.strip()), "")
-            # A label or a group may be called "mean", but then other rows have it too.
-            totals, border = _TOTALS.fullmatch(spelling.fold(first)), f"[\n{re.escape(self._separator)}]"
-            again = totals and re.search(
-                f'{border} *"?{re.escape(first)}"?{border}', f"\n{(self._top + above).decode()}"
-            )
-            alone = (
-                len(cells) < self._least and " " in line.strip() and not any(map(spelling.readings, cells))
-            )
             if line.count('"') % 2:
                 break
-            elif totals and not again:
+            is_remark = len(cells) < self._least and " " in line.strip() and not self._text.unfinished
+            is_remark &= not any(map(spelling.readings, cells))
+            if _TOTALS.fullmatch(spelling.fold(first)) and not self._has_cell(self._top + above, first):
                 data, footer = above, "a row of totals"
-            elif above and (_ROW_COUNT.fullmatch(line.strip(' "')) or (alone and not self._text.unfinished)):
+            elif above and (is_remark or _ROW_COUNT.fullmatch(line.strip(' "'))):
                 data, footer = above, f"a footer: {spelling.quoted(line)}"
             else:
                 break

@@ -14,10 +14,12 @@ from .delimited import DelimitedTable
 from .derived import NamedTable
 from .jsonl import JsonTable, array_lines, is_json
 from .layout import find_layout
-from .sources import InputFile, Stream, archive, explained, open_stream
+from .sources import ZIP, InputFile, Stream, archive, explained, open_stream
 from .table import FileTable, Note, ReadOptions
 from .text import Text, decoded
 from .workbook import sheet_text
+
+_JSON_ARRAY = re.compile(rb"(?:\xef\xbb\xbf)?\s*(?:(?://|#|```).*\n\s*){0,100}\[(?=\s*\{)")
 
 
 def _text_table(text: Text, options: ReadOptions, hints: Collection[str], note: Note) -> FileTable | None:
@@ -43,26 +45,26 @@ def _table(stream: Stream, options: ReadOptions, hints: Collection[str], note: N
         return columnar.feather_table(stream)
     if start.startswith(b"\x93NUMPY"):
         return columnar.numpy_table(stream, note)
-    if start.startswith((b"PK\3\4", b"PK\5\6")):
+    if start.startswith(ZIP):
         found, names = archive(stream)
         if names and all(name.endswith(".npy") for name in names):
             return columnar.numpy_table(stream, note)
         if not (is_workbook := "xl/workbook" in " ".join(names) or "content.xml" in names):
-            kind = "a pickle of torch.save" if "data.pkl" in " ".join(names) else "a zip archive"
             raise InputValueError(
-                f"{source} is {kind} with {len(names)} files, not one: {spelling.listed(names)}"
+                f"{source} is a zip of {len(names)} files, not one: {spelling.listed(names)}"
             )
-        with explained(source, "zip", NotImplementedError):
+        with explained(source, "zip"):
             if damaged := found.testzip():  # Which also holds each part to its stated size.
                 raise OSError(f"{damaged} does not match its checksum")
     if is_workbook:
         text = Text(source, sheet_text(stream, options.sheet, hints, note), note)
         return _text_table(text, replace(options, separator="\t", no_quotes=False), hints, note)
     rest = decoded(stream, options.encoding)
-    reads = chain([first := next(rest, b"")], rest)
-    if re.match(rb"(\xef\xbb\xbf)?\s*\[\s*\{", first):
-        return JsonTable(source, iter(Text(source, array_lines(reads, source), note)), "item")
-    return _text_table(Text(source, reads, note), options, hints, note)
+    first = next(rest, b"")
+    if array := _JSON_ARRAY.match(first):
+        lines = array_lines(chain([first[array.end() :]], rest), source)
+        return JsonTable(source, iter(Text(source, lines, note)), "item")
+    return _text_table(Text(source, chain([first], rest), note), options, hints, note)
 
 
 @contextmanager

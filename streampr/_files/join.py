@@ -7,8 +7,8 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Generator, Sequence
-from contextlib import ExitStack
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ from .columns import FileColumn
 from .reader import Chunk, FileReader
 
 _MATCHED, _NO_LABEL, _NO_SCORE, _TWO_SCORES, _TWO_LABELS = range(5)
+_PLAIN = {"compression": "none", "use_dictionary": False, "write_statistics": False}
 
 
 class Side(NamedTuple):
@@ -44,11 +45,7 @@ def _spool(side: Side, names: dict[FileColumn, str], path: str) -> dict[FileColu
                     cells = arrow.from_numpy(cells.astype(float) if cells.dtype.kind == "f" else cells)
                 arrays[names[column]] = cells
             batch = pa.RecordBatch.from_arrays(list(arrays.values()), list(arrays))
-            writer = writer or stack.enter_context(
-                ParquetWriter(
-                    path, batch.schema, compression="none", use_dictionary=False, write_statistics=False
-                )
-            )
+            writer = writer or stack.enter_context(ParquetWriter(path, batch.schema, **_PLAIN))
             writer.write_batch(batch)
     return dtypes
 
@@ -67,6 +64,15 @@ def _query(folder: str, scores: list[str], labels: list[str], group: str | None)
     return f"""SELECT CASE WHEN n > 1 THEN {_TWO_SCORES} WHEN conflict THEN {_TWO_LABELS}
         WHEN conflict IS NULL THEN {_NO_LABEL} WHEN n = 1 THEN {_MATCHED} ELSE {_NO_SCORE} END AS fate,
         CASE WHEN fate <> {_MATCHED} THEN id END AS stray, {", ".join(scores + labels)} FROM {rows}"""
+
+
+@contextmanager
+def _engine(duckdb: Any, config: dict[str, Any]) -> Iterator[Any]:
+    try:
+        with duckdb.connect(config=config) as engine:
+            yield engine
+    except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
+        raise OSError(f"the join ran out of room in {tempfile.gettempdir()} or in memory: {error}") from None
 
 
 def join(scores: Side, labels: Side, group: FileColumn | None, unmatched: dict[str, int]) -> Generator[Chunk]:
@@ -89,7 +95,7 @@ def join(scores: Side, labels: Side, group: FileColumn | None, unmatched: dict[s
         config |= {"temp_directory": folder, "memory_limit": f"{memory}B", "threads": 2}
         left, right = ([names[column] for column in side.columns] for side in (scores, labels))
         query = _query(folder, left, right, names[group] if group and group in scores.columns else None)
-        with duckdb.connect(config=config | {"preserve_insertion_order": False}) as engine:
+        with _engine(duckdb, config | {"preserve_insertion_order": False}) as engine:
             for batch in engine.sql(query).to_arrow_reader(1 << 16):
                 fates = arrow.values(batch["fate"])
                 counts += (found := np.bincount(fates, minlength=5))
@@ -118,7 +124,5 @@ def join(scores: Side, labels: Side, group: FileColumn | None, unmatched: dict[s
     if not counts[_MATCHED]:
         raise InputValueError(f"no id is in both files: {'; '.join(strays)}. Ids are compared as text")
     if strays:
-        scores.reader.note(
-            f"{counts[_MATCHED]:,} rows are matched, and the rest left out: {'; '.join(strays)}"
-        )
+        scores.reader.note(f"{counts[_MATCHED]:,} rows match, and the rest is left out: {'; '.join(strays)}")
     unmatched.update(n_unmatched_scores=int(counts[_NO_LABEL]), n_unmatched_labels=int(counts[_NO_SCORE]))

@@ -24,7 +24,8 @@ from .table import SAMPLE_ROWS, Block, FileTable, check_width, in_order
 from .text import MAX_LINE_BYTES, Piece, count_lines
 
 _COMMENTS = ("//", "#", "```")
-_COLUMNS = r'\{\s*"[^"]*"\s*:\s*(\[[^\]]*\]\s*,\s*"[^"]*"\s*:\s*\[|\[\s*\{|\{\s*"(\d+|fields)")'
+#: Lists in a list, or an object that starts and ends with a list or with numbered rows.
+_DOCUMENT = r'\[\s*(\[.*)?\]|\{\s*"[^"]*"\s*:\s*(\[|\{\s*"(\d+|fields)").*[]}]\s*\}'
 _SCALAR = r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?|true|false|NaN|-?Infinity"
 _name_key = lru_cache(maxsize=4096)(spelling.name_key)
 
@@ -41,23 +42,17 @@ _decode = json.JSONDecoder(
 def is_json(lines: Sequence[str], source: str) -> bool:
     content = (line.strip() for line in lines if line.strip() and not line.lstrip().startswith(_COMMENTS))
     first = next(content, "")
-    if (
-        first in ("[", "{", "[]")
-        or re.match(r"\[\s*[\[{]", first)
-        or (len(lines) == 1 and re.match(_COLUMNS, first))
-    ):
-        raise InputValueError(
-            f"{source} is a JSON document but no array of rows: write an object for each row, "
-            "as to_json(orient='records') does"
-        )
+    if first in ("[", "{") or (len(lines) == 1 and re.fullmatch(_DOCUMENT, first)):
+        remedy = "write an object for each row, as to_json(orient='records') does"
+        raise InputValueError(f"{source} is a JSON document but no array of rows: {remedy}")
     # Below a title, which is then refused as a bad row.
     later = any(line.startswith('{"') and line.endswith("}") for line in islice(content, 3))
     return later or (first.startswith("{") and first[1:].lstrip().startswith(('"', "'", "}")))
 
 
 def array_lines(reads: Iterator[bytes], source: str) -> Iterator[bytes]:
-    """The items of an array, each on a line and as it was written."""
-    scan, gap = json.JSONDecoder(strict=False).raw_decode, re.compile(r"(?:\xef\xbb\xbf|[\s,\[\]])*").match
+    """The items that follow an array's [, each on a line and as it was written."""
+    scan, gap = json.JSONDecoder(strict=False).raw_decode, re.compile(r"[\s,\[\]]*").match
     held, items = "", 0
     for data in reads:
         # Latin-1 hands every byte on, wherever a character was cut.
@@ -72,7 +67,7 @@ def array_lines(reads: Iterator[bytes], source: str) -> Iterator[bytes]:
             yield "".join(lines).encode("latin-1")
         if len(held) > MAX_LINE_BYTES:
             break
-    if held.strip(" \t,") != "]":
+    if held.strip(" \t,`") != "]":
         item = spelling.quoted(held.lstrip(" \t,["))
         raise InputValueError(f"{source}, item {items + 1}: {item} is cut short, or is not valid JSON")
 

@@ -37,8 +37,7 @@ class LabelColumn(FileColumn):
         self._absent.discard(self._positive)
         #: The rows of the classes that are neither the positive nor the negative.
         self._others: Counter[str] = Counter()
-        self._rows = 0
-        self._negatives = 0
+        self._rows = self._negatives = 0
         self._negative: str | None = None
         self._negative_text = ""
         self._any_positive = False
@@ -52,19 +51,15 @@ class LabelColumn(FileColumn):
         self.check_sample(self.setting.table.source, self.setting.table.sample(self.setting.name))
 
     def check_sample(self, source: str, sample: Sequence[str]) -> None:
-        counts = Counter(
-            {text: n for text, n in Counter(sample).items() if self._key(text) not in self._absent}
-        )
+        counts = Counter(sample)
         self._learn(counts)
-        keys = {binary_key(text) for text in counts if not spelling.is_missing(text)}
+        keys = {binary_key(text) for text in counts if self._key(text) not in self._absent}
+        keys -= spelling.MISSING
         if self.pos_label is None and keys and self._negative is None and "1" not in keys:
             found = spelling.listed(dict.fromkeys(map(str.strip, counts)), 6)
             scores = all(key.replace(".", "").isdigit() for key in keys) and any("." in key for key in keys)
-            remedy = "pass --pos-label to say which is positive"
-            if scores or len(keys) > 2:
-                remedy = (
-                    "labels are classes, so are --label and --score swapped?" if scores else _many(len(keys))
-                )
+            remedy = _many(len(keys)) if len(keys) > 2 else "pass --pos-label to say which is positive"
+            remedy = "labels are classes, so are --label and --score swapped?" if scores else remedy
             raise InputValueError(f"{source}: column {self.name!r} holds {found}: {remedy}")
 
     def _learn(self, counts: Counter[str]) -> None:
@@ -118,27 +113,23 @@ class LabelColumn(FileColumn):
         for i in others:
             self._others[keys[i]] += counts[i]
         # Skipping whole classes would hide a wrong --pos-label, or give the AP of a part of the rows.
-        rare = (
-            np.inf if usual else len(cells) / 20 if self._negative is None else max(self._negatives / 20, 2)
-        )
-        many = len(self._others) > (usual and self.setting.options.skip_bad_rows)
-        for i in others:
-            if counts[i] > rare or (many and self._others.total() > max(self._rows / 10, 2)):
-                raise Unclear(int(np.argmax(cells == i)), self.problem(texts[i]))
-            many = False
+        rare = len(cells) / 20 if self._negative is None else max(self._negatives / 20, 2)
+        whole = [i for i in others if counts[i] > rare and not usual]
+        if len(self._others) > (usual and self.setting.options.skip_bad_rows):
+            whole += others if self._others.total() > max(self._rows / 10, 2) else []
+        if whole:
+            raise Unclear(int(np.argmax(cells == whole[0])), self.problem(texts[whole[0]]))
         return codes if self._optional else codes == 1, any_or_none(codes < 0)
 
     def problem(self, text: str) -> str:
         if spelling.is_missing(text):
             return super().problem(text)
-        if (classes := len(self._others) + self._any_positive + bool(self._negative)) > 3:
+        classes = len(self._others) + self._any_positive + bool(self._negative)
+        unsettled = self.pos_label is None and not (self._negative and self._any_positive)
+        if classes > 3 - unsettled:
             return _many(classes)
-        if self.pos_label is None and not (self._negative and self._any_positive):
-            return (
-                _many(3)
-                if classes == 3
-                else "labels other than 1/0, 1/-1, true/false and yes/no need --pos-label"
-            )
+        if unsettled:
+            return "labels other than 1/0, 1/-1, true/false and yes/no need --pos-label"
         negative, positive = quoted(self._negative_text), quoted(self.pos_label or "1")
         if not self._any_positive:
             return f"this and {negative} are two labels, and neither is --pos-label {positive}"
@@ -155,9 +146,7 @@ class ClassColumn(FileColumn):
         super().__init__(name, **absent)
         self.classes = list(classes)
         ignored = self._absent - spelling.MISSING
-        self._numbers = {
-            key: number for number, key in enumerate(map(label_key, classes)) if key not in ignored
-        }
+        self._numbers = {key: at for at, key in enumerate(map(label_key, classes)) if key not in ignored}
 
     def read(self, array: pa.Array) -> Checked:
         texts, cells = arrow.distinct(array)

@@ -27,8 +27,6 @@ class Layout(NamedTuple):
     header: list[str] | None
     #: The lines before the first row.
     skip: int
-    #: What another header is likely to hold, as ``name_key`` gives it.
-    words: frozenset[str] = frozenset()
 
 
 def is_blank(cells: Sequence[str]) -> bool:
@@ -153,18 +151,12 @@ class _Trial:
         """Whether the first cell of each row, and not the first row, names what the others hold."""
         rows = [row.cells for row in self.rows if len(row.cells) == self.width]
         firsts = [row[0] for row in rows]
-        if not 1 < len(rows) == len(set(firsts)) or any(map(_is_number, firsts)) or self._hits(rows[0][1:]):
+        if len(set(firsts)) < len(rows) or any(map(_is_number, firsts)) or self.width < 3 or len(rows) < 2:
             return False
-        has_names = self.header and self._hits(self.header.cells) > 1
-        return (
-            self.width > 2
-            and not has_names
-            and (
-                self._hits(firsts) > 1
-                or self.width > 4 * len(rows) > 0
-                and self._hits(firsts[1:]) + (self.header is None) > 0
-            )
-        )
+        if self._hits(rows[0][1:]) or (self.header and self._hits(self.header.cells) > 1):
+            return False
+        is_wide = self.width > 4 * len(rows) and all(map(_is_number, rows[-1][1:]))
+        return self._hits(firsts) > 1 or (is_wide and (not self.header or _is_number(self.header.cells[-1])))
 
     def lacks_index_name(self, header: Record) -> bool:
         """R writes no header cell above the row names. An unquoted decimal comma also adds a cell."""
@@ -184,36 +176,28 @@ def find_layout(
     separators = options.separator or SEPARATORS
     if declared := re.fullmatch(r'"?sep=([^"\w])"?[,;\s]*', lines[0], re.ASCII | re.I):
         separators, lines = options.separator or declared[1], ["", *lines[1:]]
-    if options.header_line:
-        if options.header_line > len(lines) or not lines[options.header_line - 1].strip():
-            raise InputValueError(
-                f"{source} has no header at line {options.header_line}: check --header-line"
-            )
-        lines = [""] * (options.header_line - 1) + lines[options.header_line - 1 :]
+    if line := options.header_line:
+        if line > len(lines) or not lines[line - 1].strip():
+            raise InputValueError(f"{source} has no header at line {line}: check --header-line")
+        lines = [""] * (line - 1) + lines[line - 1 :]
     present = [mark for mark in separators if any(mark in line for line in lines[: 2 * _RECORDS])]
     text = "\n".join(lines) + "\n"
     dialects = (Dialect(mark, not options.no_quotes) for mark in present or separators[0])
     trial = max((_Trial(text, dialect, hints) for dialect in dialects), key=_Trial.merit)
     if not trial.rows:
         return None
-    if options.header_line is None:
-        if any(line[:10].lower() == "@relation " for line in lines[: 2 * _RECORDS]):
-            raise InputValueError(f"{source} is in Weka's ARFF format: save it as CSV")
-        if trial.is_transposed():
-            raise InputValueError(
-                f"{source} seems transposed: save a row for each prediction, under a header"
-            )
-    check_width(source, trial.width)
-    header = trial.header
+    header, first = trial.header, trial.rows[0]
     if options.header_line is not None:
-        header = trial.rows[0] if options.header_line else None
+        header = first if options.header_line else None
+    elif re.search(r"^@relation ", text[:100_000], re.I | re.M):
+        raise InputValueError(f"{source} is in Weka's ARFF format: save it as CSV")
+    elif trial.is_transposed():
+        raise InputValueError(f"{source} seems transposed: save a row for each prediction, under a header")
     elif header is None and trial.width == 1:
-        name = trial.rows[0].cells[0]  # With a digit it is more likely a number or an id.
-        header = (
-            trial.rows[0]
-            if spelling.name_key(name) in hints or not (_is_number(name) or re.search(r"\d", name))
-            else None
-        )
+        # With a digit it is more likely a number or an id.
+        is_name = spelling.name_key(first.cells[0]) in hints or not re.search(r"\d", first.cells[0])
+        header = first if is_name else None
+    check_width(source, trial.width)
     if header is None:
         note(f"{source} has no header: its columns are called 1 to {trial.width}")
         return Layout(trial.dialect, [str(number + 1) for number in range(trial.width)], None, 0)
@@ -225,14 +209,8 @@ def find_layout(
         names.insert(0, "")
         note(f"{source}: the header is one cell short, so the first column is taken as row names")
     check_width(source, len(names))
-    if trial.rows[0].start < header.start:
+    if first.start < header.start:
         note(f"{source}: the header is on line {header.stop}; the text above it is left out")
     if all(name.isdecimal() for name in names):
         note(f"{source}: line {header.stop} is taken as the header (--header-line 0 makes it a row)")
-    return Layout(
-        trial.dialect,
-        names,
-        header.cells,
-        header.stop,
-        frozenset([*hints, *map(spelling.name_key, header.cells)]),
-    )
+    return Layout(trial.dialect, names, header.cells, header.stop)

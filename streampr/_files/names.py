@@ -19,6 +19,7 @@ SCORE = _vocabulary(
     "score scores p prob probs proba probas probability probabilities confidence conf logit logits margin"
 )
 PREDICTION = _vocabulary("pred preds predicted prediction predictions hat yhat ypred output guess estimate")
+ROLES = LABEL | SCORE | PREDICTION
 CONFIDENCE = _vocabulary("confidence conf certainty max top")
 PREDICTED_CLASS = PREDICTION | _vocabulary("label class decision result sentiment argmax")
 WEIGHT = _vocabulary("weight weights w wt")
@@ -27,7 +28,7 @@ ID = _vocabulary("id uid uuid guid key")
 INDEX = _vocabulary("index idx unnamed row fold")
 
 #: Whole names, as ``spelling.name_key`` gives them, that mark a line as the header.
-USUAL = (LABEL | SCORE | PREDICTION) - _vocabulary("true y p")
+USUAL = ROLES - _vocabulary("true y p")
 USUAL |= _vocabulary("y_true y_score y_pred y_prob y_proba id weight")
 
 
@@ -36,7 +37,7 @@ def listed_by_likeness(names: list[str], wanted: str) -> str:
 
     def likeness(name: str) -> float:
         ratio = SequenceMatcher(None, name_key(name)[:50], name_key(wanted)[:50]).ratio()
-        return ratio + mentions(name, LABEL | SCORE | PREDICTION) / 4
+        return ratio + mentions(name, ROLES) / 4
 
     return listed(names if len(names) <= 30 else sorted(names, key=likeness, reverse=True), 30)
 

@@ -29,11 +29,14 @@ _DATA_NAME = re.compile(
     r"(\.(csv|tsv|tab|jsonl|ndjson|json|parquet|pq)|^part-[\d-]+)(\.(gz|gzip|zst|zstd|bz2|xz))?$", re.I
 )
 _CODECS = {rb"\x1f\x8b": "gzip", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": "zstd", rb"BZh\d1AY": "bz2"}
+_COMPLAINTS: Any = (OSError, UnicodeError, EOFError, NotImplementedError)
+_COMPLAINTS += (pa.ArrowException, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
 _OTHER_FORMATS = {
     rb".{257}ustar[\0 ]": "a tar archive: unpack it",
     rb"\x80[\x02-\x05][\x95\]}(c]": "a pickle, which could run any code: save it as Parquet, CSV or .npy",
     re.escape(envelope.MAGIC): "a saved streampr state: use streampr show",
 }
+ZIP = (b"PK\3\4", b"PK\5\6")
 #: The unpacked size of a zip's one file, which is streamed, and of a workbook or .npz, which is not.
 MAX_ZIPPED_BYTES, MAX_HELD_BYTES = 16 << 30, 1 << 30
 
@@ -106,23 +109,11 @@ def explained(source: str, form: str, *others: type[Exception]) -> Iterator[None
     """A library's complaint about a file as the file's fault."""
     try:
         yield
-    except InputValueError:
-        raise
-    except (
-        pa.ArrowException,
-        OSError,
-        UnicodeError,
-        EOFError,
-        lzma.LZMAError,
-        zlib.error,
-        zipfile.BadZipFile,
-        *others,
-    ) as error:
-        if not form:
+    except (*_COMPLAINTS, *others) as error:
+        if not form or isinstance(error, InputValueError):
             raise
-        raise InputValueError(
-            f"{source} is cut short or damaged: {form} says: {str(error).strip()}"
-        ) from None
+        complaint = str(error).strip()
+        raise InputValueError(f"{source} is cut short or damaged: {form} says: {complaint}") from None
 
 
 class Stream(io.RawIOBase):
@@ -131,21 +122,15 @@ class Stream(io.RawIOBase):
     #: How much has been read, if a library reads the file by itself.
     share: float | None = None
 
-    def __init__(
-        self, file: InputFile, stack: ExitStack, stored: Any, data: Any = None, codec: str = ""
-    ) -> None:
+    def __init__(self, file: InputFile, stack: ExitStack, stored: Any, data: Any, codec: str = "") -> None:
         self.source, self._file, self._stack = file.name, file, stack
-        self._stored, self._data, self._codec = (
-            stored,
-            stored if data is None else stack.enter_context(data),
-            codec,
-        )
+        self._stored, self._data, self._codec = stored, data, codec
         self._path = file.path if file.is_regular and not codec else None
         self._held = b""
         self._held = self.start = self.read(4096)
 
     def unpacked(self, data: Any, codec: str) -> Stream:
-        return Stream(self._file, self._stack, self._stored, data, codec)
+        return Stream(self._file, self._stack, self._stored, self._stack.enter_context(data), codec)
 
     def done(self, size: int) -> float:
         """The stored bytes read so far, of a regular file of this size."""
@@ -173,7 +158,7 @@ class Stream(io.RawIOBase):
 
 def archive(stream: Stream) -> tuple[zipfile.ZipFile, list[str]]:
     """The archive and its files, without those that macOS and editors add."""
-    with explained(stream.source, "zip", NotImplementedError):
+    with explained(stream.source, "zip", ValueError):
         found = zipfile.ZipFile(stream.on_disk())
     names = [name for name in found.namelist() if not re.search(r"/$|(^|/)(\.[^./]|__MACOSX/)", name)]
     limit = MAX_ZIPPED_BYTES if len(names) == 1 and not names[0].endswith(".npy") else MAX_HELD_BYTES
@@ -184,22 +169,17 @@ def archive(stream: Stream) -> tuple[zipfile.ZipFile, list[str]]:
     return found, names
 
 
-def _unzipped(stream: Stream) -> Stream:
-    found, names = archive(stream)
-    if len(names) != 1 or names[0].endswith(".npy"):
-        return stream
-    with explained(stream.source, "zip", NotImplementedError):
-        return stream.unpacked(found.open(names[0]), "zip")
-
-
 @contextmanager
 def open_stream(file: InputFile) -> Iterator[Stream]:
     if (stdin := file.path == "-") and sys.stdin is None:
         raise InputValueError("standard input is closed")
     with nullcontext(sys.stdin.buffer) if stdin else open(file.path, "rb") as stored, ExitStack() as stack:
-        stream = Stream(file, stack, stored)
-        if stream.start.startswith((b"PK\3\4", b"PK\5\6")):
-            stream = _unzipped(stream)
+        stream = Stream(file, stack, stored, stored)
+        if stream.start.startswith(ZIP):
+            found, names = archive(stream)
+            if len(names) == 1 and not names[0].endswith(".npy"):
+                with explained(file.name, "zip"):
+                    stream = stream.unpacked(found.open(names[0]), "zip")
         if codec := next((codec for magic, codec in _CODECS.items() if re.match(magic, stream.start)), None):
             stream = stream.unpacked(pa.CompressedInputStream(pa.PythonFile(stream, "r"), codec), codec)
         elif stream.start.startswith(b"\xfd7zXZ\0"):

@@ -3,7 +3,10 @@
 import gzip
 import pickle
 import re
+import struct
 
+import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -12,7 +15,7 @@ from streampr._files.labels import LabelColumn
 from streampr._files.table import MAX_COLUMNS
 from streampr._files.text import MAX_LINE_BYTES
 from tests.files.reading import CLEAN, LABELS, SCORES, read, spelled, write
-from tests.files.test_spellings import FRAME, JSONL, comma, parquet
+from tests.files.test_spellings import FRAME, JSONL, SAME, comma, parquet, saved, zipped
 
 BAD_ROWS = {
     "line 4, column 'score', value '6%0': it is not a number": CLEAN.replace("0.6", "6%0"),
@@ -73,6 +76,14 @@ UNREADABLE = [
     ("line 8: another header, 'id', 'score', 'label'", CLEAN + "id,score,label\n7,1,0\n8,0.5,1\n"),
     ("line 8: another header", CLEAN + "y_prob,y_true,id\n1,0,7\n"),
     ("line 8: another header", CLEAN + "id,fold,label,score\n7,1,0,0.5\n"),
+    ("line 8: another header", CLEAN + "score,fold,label\n1,7,0\n"),
+    ("line 8: another header", spelled() + "p,y\n1,0\n"),
+    ("seems transposed", "churn" + ",1,0" * 6 + "\nxgb" + ",0.9,0.2" * 6),
+    ("is (2, 6): save (rows, columns)", saved(np.save, FRAME.to_numpy().T)),
+    ("holds Python objects, which are pickles", saved(np.save, np.array([{}]))),
+    ("cut short or damaged: NumPy", saved(np.save, FRAME.to_records())[:-3]),
+    ("cut short or damaged: Arrow", saved(FRAME.to_feather)[:-30]),
+    ("is a zip of 2 files, not one: 'a.csv', 'b.csv'", zipped({"a.csv": CLEAN, "b.csv": CLEAN})),
     ("line 4: another header", "label,p0,score\n1,0.1,0.9\n0,0.8,0.2\nscore,label,p0\n1,0,0\n"),
     ("there are 20 classes", "label,score\n" + "".join(f"{i % 20},0.9\n" for i in range(100))),
     ("there are 20 classes", "label,score\n" + "".join(f"{i // 5 + 1},0.9\n" for i in range(100))),
@@ -150,3 +161,54 @@ def test_limits(tmp_path):
 
 def test_a_long_line_within_the_limit(tmp_path):
     assert read(write(tmp_path, CLEAN.replace("\n1,", "\n" + "word " * 600_000 + ","))) == [LABELS, SCORES]
+
+
+@pytest.mark.parametrize(
+    ("content", "limit"),
+    [(zipped({"a.csv": CLEAN}), 16), (saved(FRAME.to_excel), 1), (saved(np.savez, score=SCORES), 1)],
+    ids=["zip", "xlsx", "npz"],
+)
+def test_an_archive_past_its_limit_is_refused_unread(tmp_path, monkeypatch, content, limit):
+    size = content.index(b"PK\1\2") + 24
+    monkeypatch.setattr("streampr._files.sources.MAX_ZIPPED_BYTES", 2 << 30)
+    stated = content[:size] + struct.pack("<I", 3 << 30) + content[size + 4 :]
+    with pytest.raises(ValueError, match=f"unpacks to more than its limit, {min(limit, 2)} GiB"):
+        read(write(tmp_path, stated))
+
+
+class Trap:
+    def __reduce__(self):
+        return pytest.fail, ("it was unpickled",)
+
+
+def test_nothing_is_unpickled(tmp_path):
+    traps, notes = np.array([Trap()] * 6), []
+    for content in pickle.dumps(Trap()), saved(np.save, traps), saved(np.savez, label=traps, score=SCORES):
+        with pytest.raises(ValueError, match="pickle|has no column 'label'"):
+            read(write(tmp_path, content), notes=notes)
+    assert "left out 'label': it holds Python objects" in notes[0]
+
+
+def test_the_sheet_is_the_obvious_one_or_is_named(tmp_path):
+    def book(**sheets):
+        with pd.ExcelWriter(path := tmp_path / "a.xlsx") as writer:
+            for name, frame in sheets.items():
+                frame.to_excel(writer, sheet_name=name, startrow=2)
+        return path
+
+    assert read(book(about=pd.DataFrame({"by": ["Ana"]}), test=FRAME)) == [LABELS, SCORES]
+    path = book(train=FRAME.assign(score=[0.5, "x", 0, 0, 0, 0]), test=FRAME)
+    assert read(path, sheet="Test") == [LABELS, SCORES]
+    with pytest.raises(ValueError, match="line 5, column 'score', value 'x'"):
+        read(path, sheet="train")
+    for sheet in None, "other":
+        with pytest.raises(ValueError, match="pass --sheet with one of its sheets, 'train', 'test'"):
+            read(path, sheet=sheet)
+
+
+def test_a_folder_gives_none_of_the_formats_that_must_be_named(tmp_path):
+    write(tmp_path, CLEAN)
+    for name in "xlsx", "npz", "feather":
+        write(tmp_path, SAME[name], f"other.{name}")
+    write(tmp_path, SAME["zip"], "other.csv.zip")
+    assert read(tmp_path) == [LABELS, SCORES]

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streampr._files import text
+from streampr._files import FileReader, ReadOptions, text
 from streampr._files.columns import GroupColumn, IdColumn, ScoreColumn, WeightColumn
 from streampr._files.labels import LabelColumn
 from tests.files.reading import CLEAN, LABELS, SCORES, read, spelled, write
@@ -143,6 +143,7 @@ SAME = {
     "json, indented": FRAME.assign(é="é\n]")
     .to_json(orient="records", indent=2, force_ascii=False)
     .encode("utf-16"),
+    "json, fenced": "// run 3\n```json\n" + FRAME.to_json(orient="records", indent=1) + "\n```\n",
     "json, gzip": gzip.compress(FRAME.to_json(orient="records").encode("utf-8-sig")),
     "xlsx": saved(FRAME.to_excel),
     "xlsx, away from the corner": saved(FRAME.astype({"label": bool}).to_excel, startrow=3, startcol=2),
@@ -347,3 +348,10 @@ def test_reading_changes_no_setting_of_the_process(tmp_path):
         "before = settings(); sys.exit(main(sys.argv[1:]) or settings() != before)"
     )
     subprocess.run([sys.executable, "-c", code, "eval", path], check=True)
+
+
+def test_chunks_end_where_they_did_in_the_first_release(tmp_path):
+    """Backfill knows rows without ids by their batch, so other borders would count them twice."""
+    path = write(tmp_path, "label,score,text\r\n" + '1,0.5,"a\r\nb"\r\n0,0.25,é\r\n' * 100_000)
+    with FileReader([str(path)], ReadOptions(), print) as reader:
+        assert [len(chunk) for chunk in reader.read([ScoreColumn("score")])] == [83884, 83886, 32230]
