@@ -77,7 +77,7 @@ class AveragePrecision(metrics.base.BinaryMetric):
 
     Args:
         pos_val: The positive label, unless the labels are booleans, {0, 1} or {-1, 1}.
-        max_bins, pinned_thresholds, ignore_index, nan_policy: As for ``PRAccumulator``.
+        max_bins, pinned_thresholds, ignore_index, nan_policy, adaptive: As for ``PRAccumulator``.
     """
 
     def __init__(
@@ -88,6 +88,7 @@ class AveragePrecision(metrics.base.BinaryMetric):
         pinned_thresholds: Sequence[float] = (),
         ignore_index: Label | None = None,
         nan_policy: NanPolicy = "raise",
+        adaptive: bool = False,
     ) -> None:
         self._rows = PRAccumulator(
             max_bins=max_bins,
@@ -95,6 +96,7 @@ class AveragePrecision(metrics.base.BinaryMetric):
             pos_label=None if pos_val is True else pos_val,
             ignore_index=ignore_index,
             nan_policy=nan_policy,
+            adaptive=adaptive,
         )
         self._start(pos_val)
 
@@ -102,11 +104,8 @@ class AveragePrecision(metrics.base.BinaryMetric):
         # river's clone() reads the constructor's arguments back from attributes.
         self.pos_val = pos_val
         options = options_of(self._rows)
-        self.max_bins, self.ignore_index, self.nan_policy = (
-            options.max_bins,
-            options.ignore_index,
-            options.nan_policy,
-        )
+        self.max_bins, self.adaptive = options.max_bins, options.adaptive
+        self.ignore_index, self.nan_policy = options.ignore_index, options.nan_policy
         self.pinned_thresholds = list(options.pinned_thresholds)  # clone() fails on an empty tuple
         # Between a revert and the next query, the earlier rows are here and only the later ones in _rows.
         self._earlier: _Withdrawal | None = None
@@ -144,7 +143,7 @@ class AveragePrecision(metrics.base.BinaryMetric):
             raise InputValueError(
                 f"cannot revert y_true={y_true!r}, y_pred={score!r}, w={w!r}: no such row is held"
             )
-        later = self._like_rows(State(self.max_bins, tuple(self.pinned_thresholds)))
+        later = self._like_rows(State(self.max_bins, tuple(self.pinned_thresholds), adaptive=self.adaptive))
         self._earlier, self._rows, self._heaviest = earlier, later, earlier.heaviest
 
     def _is_omitted(self, y_true: Any, score: Any, w: float) -> bool:

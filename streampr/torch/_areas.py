@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from torch import Tensor
 
-from .._accumulators import counts_of, many, state_of
+from .._accumulators import batch_step_ap, counts_of, many, state_of, step_ap_of
 from .._errors import InputValueError
 from .._input import Task, real_number
-from .._measures import Counts, ascending, averages, roc, step_ap
+from .._measures import Counts, ascending, averages, roc
 from .._outputs import FromLogits
 from ._tasks import (
     BinaryTask,
@@ -76,7 +76,7 @@ class _AnyAveragePrecision(_Area):
     _WORDS = "average precision", "positives"
 
     def _value(self) -> float:
-        return step_ap.step_ap(counts_of(self.accumulator)).estimate
+        return step_ap_of(self.accumulator).estimate
 
     def _table(self, pooled: bool) -> averages.ClassTable:
         return many.class_table(self.accumulator, pooled)
@@ -138,6 +138,19 @@ class _MultilabelArea(MultilabelTask):
 
 class BinaryAveragePrecision(BinaryTask, _AnyAveragePrecision):
     """Average precision of any scores, probabilities or logits, in bounded memory."""
+
+    def _quick_step(self, args: tuple[Any, ...]) -> Tensor | None:
+        cls = type(self)
+        is_plain = cls.update is ClassificationMetric.update and cls.compute is _Area.compute
+        found = (
+            batch_step_ap(self.accumulator, *args[::-1])
+            if is_plain and len(args) == 2 and not self.from_logits
+            else None
+        )
+        if found is None or math.isnan(found.estimate):
+            return None
+        self.accumulator.update(*args[::-1])
+        return self._as_result(found.estimate)
 
 
 class MulticlassAveragePrecision(_MulticlassArea, _AnyAveragePrecision):

@@ -99,13 +99,14 @@ class _WholeCurve(CurveMetric):
 
 
 class _ManyROC(_WholeCurve):
-    _IS_ROC, _PEER = True, classification.MulticlassROC
+    _IS_ROC = True
 
     def plot(
         self, curve: Any = None, score: Any = None, ax: Any = None, labels: list[str] | None = None
     ) -> Any:
         """Plot the curves, by default ``compute()``, with ``labels`` as their names."""
-        return self._PEER.plot(self, curve, score, ax, labels)
+        peer: Any = classification.MulticlassROC
+        return peer.plot(self, curve, score, ax, labels)
 
 
 class _AnyEER(CurveMetric):

@@ -70,6 +70,13 @@ class AccumulatorMetric(SharingMetric):
         """An accumulator for one batch."""
         return self._empty.copy()
 
+    def _counter(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], None]:
+        """What adds this batch to ``self.accumulator``. ``forward`` calls it twice."""
+        return functools.partial(type(self).update, self, *args, **kwargs)
+
+    def _quick_step(self, args: tuple[Any, ...]) -> Any:
+        """Add a batch and return its value by a shorter way, or change nothing and return None."""
+
     def _review(self) -> None:
         """Raise or warn for what the updates have left, before a value is computed."""
 
@@ -130,7 +137,7 @@ class AccumulatorMetric(SharingMetric):
 
     @torch.compiler.disable
     def _step(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        fields, update = self.__dict__, type(self).update
+        fields = self.__dict__
         collection, fields["_caller"] = self._caller, None
         if self._is_synced:
             raise TorchMetricsUserError("forward() cannot run while the metric is synced: call unsync()")
@@ -138,30 +145,37 @@ class AccumulatorMetric(SharingMetric):
             if collection is None:
                 self._own_accumulator()
             current = None if collection is None else self._take_turn(collection, "forward")
-            counted = current and current.counted.get(self._team)
-            batch = self._blank() if counted is None else counted
-            running, fields["accumulator"], fields["_is_step"] = self.accumulator, batch, True
-            try:
-                if self.dist_sync_on_step and self.distributed_available_fn():
-                    self._together(lambda: counted is None and update(self, *args, **kwargs))
-                    fields["_round"] = current
-                    self._sync_dist(self.dist_sync_fn)
-                elif counted is None:
-                    update(self, *args, **kwargs)
-                self._review()
-                value = _squeezed(type(self).compute(self))
-            finally:
-                fields["accumulator"], fields["_is_step"], fields["_round"] = running, False, None
-            if counted is None:
-                update(self, *args, **kwargs)
+            value = None if kwargs or self._is_shared or self.dist_sync_on_step else self._quick_step(args)
+            if value is None:
+                value = self._whole_step(current, args, kwargs)
         except InputError as error:
             reword(error)
             raise
-        if current:
-            current.counted[self._team] = batch
         fields["_update_count"] += 1
         fields["_own_updates"] += 1
         fields["_forward_cache"] = value
+        return value
+
+    def _whole_step(self, current: Round | None, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Count the batch alone and compute, and then add it; unless a teammate has done the counting."""
+        fields, running = self.__dict__, self.accumulator
+        counted = current.counted.get(self._team) if current else None
+        batch = self._blank() if counted is None else counted
+        count = self._counter(args, kwargs) if counted is None else lambda: None
+        fields["accumulator"], fields["_is_step"], fields["_round"] = batch, True, current
+        try:
+            if self.dist_sync_on_step and self.distributed_available_fn():
+                self._together(count)
+                self._sync_dist(self.dist_sync_fn)
+            else:
+                count()
+            self._review()
+            value = _squeezed(type(self).compute(self))
+        finally:
+            fields["accumulator"], fields["_is_step"], fields["_round"] = running, False, None
+        count()
+        if current:
+            current.counted[self._team] = batch
         return value
 
     def reset(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
 import warnings
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .. import MulticlassPRAccumulator, MultilabelPRAccumulator
-from .._accumulators import PRAccumulator, options_of, settle, states_of
+from .._accumulators import PRAccumulator, blank, many, options_of, settle, states_of
 from .._errors import InputTypeError, InputValueError
 from .._histogram import MAX_PINS, Floats, State, grid
 from .._input import Label, Mask, NanPolicy, checked_pins, real_number, whole_number
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 Thresholds = int | Sequence[float] | Tensor | None
+_Batch = tuple[Tensor, Tensor, Tensor | None]
 
 
 class CommonKeywords(TypedDict, total=False):
@@ -84,11 +86,12 @@ def _has_saturated(state: State) -> bool:
 
 def _widened(logits: Tensor) -> Tensor:
     """In half precision, probabilities would tie that the logits tell apart."""
-    return logits.detach().to(torch.promote_types(logits.dtype, torch.float32))
+    logits = logits.detach() if logits.requires_grad else logits
+    return logits if logits.dtype in (torch.float32, torch.float64) else logits.float()
 
 
 class ClassificationMetric(AccumulatorMetric):
-    """A task gives ``__init__`` and ``_add``, and a measure ``compute`` and the settings below."""
+    """A task gives ``__init__`` and ``_rows``, and a measure ``compute`` and the settings below."""
 
     #: Whether ``thresholds`` are the points to report or choose among. Otherwise they are ignored.
     _USES_THRESHOLDS = True
@@ -150,7 +153,7 @@ class ClassificationMetric(AccumulatorMetric):
         cls = type(self)
         if cls.update is not ClassificationMetric.update or cls.forward is not AccumulatorMetric.forward:
             return None  # a subclass may do anything to a batch
-        return cls._add, options_of(self.accumulator), self.from_logits
+        return cls._rows, options_of(self.accumulator), self.from_logits
 
     # Taking rows
 
@@ -162,10 +165,22 @@ class ClassificationMetric(AccumulatorMetric):
             target: Class numbers ``(N, ...)`` for a multiclass task, otherwise labels shaped as ``preds``.
             sample_weight: A weight for each sample, ``(N,)``, or for each place in it, ``(N, ...)``.
         """
-        self._add(preds, target, sample_weight)
+        self._add(*self._rows(preds, target, sample_weight))
 
-    def _add(self, preds: Tensor, target: Tensor, weights: Tensor | None) -> None:
+    def _rows(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> _Batch:
+        """The labels, scores and weights to count."""
         raise NotImplementedError
+
+    def _add(self, target: Tensor, scores: Tensor, weights: Tensor | None) -> None:
+        many.update_channels(self.accumulator, target, scores, weights)
+
+    def _blank(self) -> Any:
+        return blank(self.accumulator)
+
+    def _counter(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], None]:
+        if type(self).update is not ClassificationMetric.update or self.dist_sync_on_step:
+            return super()._counter(args, kwargs)
+        return functools.partial(self._add, *self._rows(*args, **kwargs))
 
     # Warnings and undefined values
 
@@ -225,19 +240,14 @@ def _check_shapes(preds: Any, target: Any, classes: int, one_label: bool) -> Non
         )
 
 
-def _as_rows(cells: Tensor) -> Tensor:
-    """``(N, C, ...)`` as ``(rows, C)``."""
-    return cells if cells.ndim == 2 else cells.movedim(1, -1).reshape(-1, cells.shape[1])
-
-
 def _row_weights(weights: Any, preds: Tensor) -> Any:
+    if weights is None or preds.ndim == 2:
+        return weights
     places = preds.shape[:1] + preds.shape[2:]
     weights = _spread(weights, places)
-    if len(places) == 1 or weights is None:
-        return weights
-    if getattr(weights, "shape", None) != places:
+    if not isinstance(weights, Tensor) or weights.shape != places:
         raise InputValueError(f"sample_weight must be a tensor of shape ({places[0]},) or {tuple(places)}")
-    return weights.reshape(-1)
+    return weights
 
 
 class BinaryTask(ClassificationMetric):
@@ -263,12 +273,13 @@ class BinaryTask(ClassificationMetric):
             raise InputValueError(f"normalization is {normalization!r}: leave it out, as it does nothing")
         self._start(PRAccumulator, thresholds, ignore_index, validate_args, kwargs)
 
-    def _add(self, preds: Tensor, target: Tensor, weights: Tensor | None) -> None:
+    def _rows(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> _Batch:
         if self.from_logits is True:
             preds = _widened(torch.as_tensor(preds)).sigmoid()
-        self.accumulator.update(
-            target, preds, None if weights is None else _spread(weights, np.shape(target))
-        )
+        return target, preds, None if sample_weight is None else _spread(sample_weight, np.shape(target))
+
+    def _add(self, target: Tensor, scores: Tensor, weights: Tensor | None) -> None:
+        self.accumulator.update(target, scores, weights)
 
 
 class MulticlassTask(ClassificationMetric):
@@ -308,19 +319,20 @@ class MulticlassTask(ClassificationMetric):
                 "from_logits=True to apply it, or from_logits=False to keep the scores"
             )
 
-    def _add(self, preds: Tensor, target: Tensor, weights: Tensor | None) -> None:
+    def _rows(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> _Batch:
         _check_shapes(preds, target, self.num_classes, one_label=True)
-        weights = _row_weights(weights, preds)
-        scores: Any = _as_rows(preds.detach())
-        if self.from_logits == "log_odds":
-            scores = log_odds(scores)
-        elif self.from_logits:
-            scores = self._softmax(_widened(scores).contiguous())
-        elif self._range_warning and scores.is_floating_point() and scores.numel():
-            lowest, highest = self._extremes(scores)
+        weights = _row_weights(sample_weight, preds)
+        if self.from_logits:
+            if preds.ndim > 2:  # along another axis, equal logits need not give equal probabilities
+                preds, target = preds.movedim(1, -1).flatten(0, -2), target.reshape(-1)
+                weights = None if weights is None else weights.reshape(-1)
+            is_exact = self.from_logits == "log_odds"
+            preds = torch.from_numpy(log_odds(preds)) if is_exact else self._softmax(_widened(preds))
+        elif self._range_warning and preds.is_floating_point() and preds.numel():
+            lowest, highest = self._extremes(preds.detach())
             if lowest < 0 or highest > 1:
                 self._warn_of_range()
-        self.accumulator.update(target.reshape(-1), scores, weights)
+        return target, preds, weights
 
     def _extremes(self, scores: Tensor) -> tuple[float, float]:
         """NaN on a GPU, where looking would mean waiting. There ``compute`` looks."""
@@ -367,10 +379,10 @@ class MultilabelTask(ClassificationMetric):
         self._start(make, thresholds, ignore_index, validate_args, kwargs)
         self.num_labels: int = self.accumulator.num_labels
 
-    def _add(self, preds: Tensor, target: Tensor, weights: Tensor | None) -> None:
+    def _rows(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> _Batch:
         _check_shapes(preds, target, self.num_labels, one_label=False)
-        scores = _widened(preds).sigmoid() if self.from_logits is True else preds.detach()
-        self.accumulator.update(_as_rows(target), _as_rows(scores), _row_weights(weights, preds))
+        scores = _widened(preds).sigmoid() if self.from_logits is True else preds
+        return target, scores, _row_weights(sample_weight, preds)
 
 
 def for_task(given: dict[str, Any], binary: Any, multiclass: Any, multilabel: Any) -> Any:
