@@ -105,6 +105,13 @@ class SharingMetric(Metric):
         super().__setstate__(state)
         self._stand_alone()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A collection sets these on every member at every batch, and Module's checks cost more than a count.
+        if name in ("_computed", "_token", "_update_count"):
+            self.__dict__[name] = value
+        else:
+            super().__setattr__(name, value)
+
     def _recipe(self) -> Any:
         """Equal for two metrics only if they count any batch alike. None never shares."""
         return None
@@ -165,7 +172,13 @@ class SharingMetric(Metric):
         recipe = self._recipe()
         if recipe is None or recipe != other._recipe():
             return False
-        return self.accumulator is other.accumulator or self.accumulator == other.accumulator
+        if self.accumulator is other.accumulator or (self._is_empty() and other._is_empty()):
+            return True
+        return self.accumulator == other.accumulator
+
+    def _is_empty(self) -> bool:
+        """True only if it is. It spares comparing bytes after every reset."""
+        return False
 
     def _update_team(self, update: Callable[..., None], args: Any, kwargs: Any) -> None:
         """Count a batch once for this metric's team, and once for each other team in its compute group."""

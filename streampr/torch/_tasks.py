@@ -153,7 +153,14 @@ class ClassificationMetric(AccumulatorMetric):
         cls = type(self)
         if cls.update is not ClassificationMetric.update or cls.forward is not AccumulatorMetric.forward:
             return None  # a subclass may do anything to a batch
-        return cls._rows, options_of(self.accumulator), self.from_logits
+        columns = 1 if isinstance(self, BinaryTask) else len(self.accumulator)
+        return cls._rows, columns, options_of(self.accumulator), self.from_logits
+
+    def _is_empty(self) -> bool:
+        if isinstance(self, BinaryTask):
+            return False  # one column is soon compared
+        table = many.class_table(self.accumulator)
+        return not (table.n_positive.any() or table.n_negative.any() or any(table.omitted))
 
     # Taking rows
 

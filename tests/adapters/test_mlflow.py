@@ -9,8 +9,8 @@ from tests.support import need
 B = [1, 0, 1, 0, 0, 1], [0.9, 0.8, 0.7, 0.4, 0.3, 0.2]
 
 
-def fed(accumulator, *batch):
-    accumulator.update(*batch)
+def fed(accumulator, *batch, **named):
+    accumulator.update(*batch, **named)
     return accumulator
 
 
@@ -35,8 +35,16 @@ def two_columns():
         (lambda: fed(streampr.PRAccumulator(), *B), "average_precision", 13 / 18),
         (lambda: fed(streampr.PRAccumulator(), [0], [0.5]), "average_precision", None),
         (lambda: streampr.PRAccumulator(), "n_positive", 0),
-        (lambda: fed(streampr.MulticlassPRAccumulator(2), B[0], two_columns()), "n_classes", 2),
+        (lambda: fed(streampr.MulticlassPRAccumulator(2), B[0], two_columns()), "roc_auc", 5 / 9),
         (lambda: streampr.MultilabelPRAccumulator(2), "roc_auc", None),
+        (lambda: fed(streampr.GroupedPRAccumulator(), *B, group="a|b"), "average_precision", 13 / 18),
+        (
+            lambda: fed(
+                streampr.PairedPRAccumulator(["v1 (old)", "<new>"]), B[0], {"v1 (old)": B[1], "<new>": B[1]}
+            ),
+            "",
+            None,
+        ),
         (lambda: fed(streampr.RollingPRAccumulator(6), *B), "roc_auc", 5 / 9),
         (lambda: fed(streampr.RankingAccumulator(), *B), "precision_at/5", 2 / 5),
     ],

@@ -151,3 +151,18 @@ def test_the_first_pickle_format_still_opens():
     assert (metric.get(), metric.pos_val, metric.max_bins) == (pytest.approx(5 / 6), "y", 100)
     metric.revert("n", 0.6)
     assert metric.get() == 1
+
+
+def test_adaptive_bins_last_through_reverts_clones_and_pickles():
+    rng = np.random.default_rng(0)
+    scores = np.where(rng.random(3000) < 0.5, 0.3, rng.random(3000))
+    labels = rng.random(3000) < scores
+    metric = AveragePrecision(max_bins=256, adaptive=True).clone()
+    for row, (label, score) in enumerate(zip(labels.tolist(), scores.tolist(), strict=True)):
+        metric.update(label, score)
+        if row >= 2000:
+            metric.revert(labels[row - 2000], scores[row - 2000])
+    metric = pickle.loads(pickle.dumps(metric))
+    lower, upper = metric.accumulator.average_precision_bounds()
+    assert metric.adaptive and upper - lower < 0.03
+    assert lower <= average_precision_score(labels[1000:], scores[1000:]) <= upper

@@ -91,6 +91,24 @@ def synced_steps(rank):
     return failed, step, metric.accumulator.n_positive + metric.accumulator.n_negative
 
 
+def groups_and_pairs(share):
+    preds, target = (tensor[share] for tensor in rows("Binary"))
+    groups, pair = streampr.GroupedPRAccumulator(max_bins=64), streampr.PairedPRAccumulator(["old", "new"])
+    units = torch.arange(3000)[share] // 7
+    groups.update(target, preds, group=units // 100)
+    pair.update(target, {"old": preds.round(decimals=1), "new": preds}, unit=units)
+    return groups, pair
+
+
+def other_classes(rank):
+    adaptive = fed("BinaryAveragePrecision", SHARES[rank], adaptive=True)
+    return (
+        *map(all_reduce, groups_and_pairs(SHARES[rank])),
+        all_reduce(adaptive.accumulator),
+        adaptive.compute(),
+    )
+
+
 def unsynced(rank):
     metric = BinaryAveragePrecision(sync_on_compute=False)
     return metric(*(tensor[: rank + 1] for tensor in B)).item(), metric.compute().item()
@@ -199,7 +217,7 @@ def a_rank_dies(rank):
 
 
 SCENES = [uneven, only_one_rank_updates, bad_cpu_batch, bad_device_batch, synced_steps, unsynced]
-SCENES += [mismatches, subgroup, wire, one_sync, wrapped_model, lightning_ddp, a_rank_dies]
+SCENES += [mismatches, subgroup, wire, one_sync, other_classes, wrapped_model, lightning_ddp, a_rank_dies]
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

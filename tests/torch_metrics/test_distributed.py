@@ -13,7 +13,7 @@ torch = need("torch")
 need("torchmetrics")
 
 from streampr.torch import _distributed, all_reduce  # noqa: E402
-from tests.torch_metrics.rank import NAMES, RANKS, SHARES, B, fed, rows, team  # noqa: E402
+from tests.torch_metrics.rank import NAMES, RANKS, SHARES, B, fed, groups_and_pairs, rows, team  # noqa: E402
 
 FIVE_SIXTHS = pytest.approx(5 / 6)
 BINARY = "BinaryAveragePrecision"
@@ -53,6 +53,18 @@ def test_uneven_and_empty_ranks_give_the_bytes_of_one_process(played, name):
         torch.testing.assert_close(value, whole.compute(), rtol=0, atol=0)
         assert synced == reduced.to_bytes() == whole.accumulator.to_bytes()
         assert local == fed(name, share).accumulator
+
+
+def test_groups_pairs_and_adaptive_bins_merge(played):
+    groups, pair = groups_and_pairs(slice(None))
+    exact = PRAccumulator()
+    exact.update(*rows("Binary")[::-1])
+    results = played("other_classes")
+    for merged_groups, merged_pair, adaptive, value in results:
+        assert merged_groups == groups and merged_pair.compare("old", "new") == pair.compare("old", "new")
+        lower, upper = adaptive.average_precision_bounds()
+        assert adaptive.adaptive and lower <= exact.average_precision() <= upper
+        assert value == results[0][3] == pytest.approx(adaptive.average_precision())
 
 
 def test_ranks_without_new_rows_still_sync(played):

@@ -499,3 +499,33 @@ def test_pinned_thresholds_stay_exact_and_change_no_result():
     metric = ours.BinaryROC([0.25], pinned_thresholds=[0.123], max_bins=64)
     assert metric(preds, target)[2] == 0.25
     assert metric.accumulator.at(0.123).exact and metric.accumulator.pinned_thresholds == (0.123, 0.25)
+
+
+def test_adaptive_bins_narrow_the_bounds_of_a_shared_fallback_score():
+    generator = torch.Generator().manual_seed(0)
+    preds = torch.rand(20_000, generator=generator).masked_fill_(torch.arange(20_000) % 2 == 0, 0.3)
+    target = torch.rand(20_000, generator=generator) < preds
+    widths = []
+    for adaptive in (False, True):
+        metric = ours.AveragePrecision("binary", max_bins=512, adaptive=adaptive)
+        metric.reset()
+        for rows in zip(preds.split(2_000), target.split(2_000), strict=True):
+            metric(*rows)
+        lower, upper = metric.accumulator.average_precision_bounds()
+        widths.append(upper - lower)
+    assert widths[1] < widths[0] / 5
+
+
+@pytest.mark.parametrize("name", ["MulticlassAUROC", "MultilabelAUROC"])
+@pytest.mark.parametrize("average", ["macro", "weighted", "micro", None])
+def test_the_accumulators_own_roc_auc_agrees_and_its_bounds_hold(name, average):
+    preds, target = batch(name, (20,))
+    preds = preds + torch.rand(preds.shape, generator=torch.Generator().manual_seed(0)) / 100
+    exact, coarse = (
+        build(ours, name, average=average, max_bins=most, from_logits=False) for most in (None, 64)
+    )
+    value = exact(preds, target).numpy()
+    coarse.update(preds, target)
+    lower, upper = coarse.accumulator.roc_auc_bounds(average)
+    assert exact.accumulator.roc_auc(average) == pytest.approx(value)
+    assert ((lower < value) & (value < upper)).all()
