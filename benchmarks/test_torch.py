@@ -189,7 +189,7 @@ def test_five_metrics_cost_what_one_does(benchmark, report):
     makers = [lambda count=count: curve_metrics(streampr.torch, count) for count in (5, 1)]
     idle = [lambda count=count: MetricCollection({str(n): Idle() for n in range(count)}) for count in (5, 1)]
     five, one, idle_five, idle_one = race(benchmark, *(epoch(make, data) for make in makers + idle))
-    detail = f"{five * 1e3:.0f} and {one * 1e3:.0f} ms; doing nothing, {idle_five * 1e3:.0f} and {idle_one * 1e3:.0f}"
+    detail = f"{five:.3f} and {one:.3f} s; doing nothing, {idle_five:.3f} and {idle_one:.3f}"
     # An idle metric's wrapper costs about what our whole update does, so only the four added ones come off.
     ratio = (five - (idle_five - idle_one)) / one
     report(

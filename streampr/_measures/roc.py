@@ -36,3 +36,13 @@ def partial_area(fpr: Floats, tpr: Floats, max_fpr: float) -> float:
     y = np.append(tpr[:inside], np.interp(max_fpr, fpr[crossing], tpr[crossing]))
     mean_height = float((np.diff(x) / max_fpr * (y[1:] + y[:-1])).sum()) / 2
     return 0.5 + (mean_height - max_fpr / 2) / (2 - max_fpr)
+
+
+def undecided(counts: Counts, max_fpr: float = 1.0) -> float:
+    """At most how far the orders inside open bins can move the area up to ``max_fpr``, on its scale."""
+    if not (counts.state.level and counts.n_positive and counts.n_negative):
+        return 0.0
+    with np.errstate(under="ignore"):
+        room = np.maximum(max_fpr - counts.fp_above / counts.n_negative, 0)
+        widths = np.minimum(counts.negative / counts.n_negative, room) * counts.is_open
+    return counts.mean_over_positives(widths) / (max_fpr * (2 - max_fpr))

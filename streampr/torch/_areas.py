@@ -12,7 +12,7 @@ from torch import Tensor
 from .._accumulators import batch_step_ap, counts_of, many, state_of, step_ap_of
 from .._errors import InputValueError
 from .._input import Task, real_number
-from .._measures import Counts, ascending, averages, roc
+from .._measures import Bounded, ascending, averages, roc
 from .._outputs import FromLogits
 from ._tasks import (
     BinaryTask,
@@ -40,7 +40,7 @@ class _Area(ClassificationMetric):
     #: For warnings: the measure's name, and the rows that it needs.
     _WORDS = "", ""
 
-    def _value(self) -> float:
+    def _bounded(self) -> Bounded:
         """Of a binary task."""
         raise NotImplementedError
 
@@ -52,20 +52,22 @@ class _Area(ClassificationMetric):
 
         What is undefined is NaN, with a warning, and stays out of means; or else it is ``zero_division``.
         """
-        how: Any = self.average
+        how: Any = None if self.average == "none" else self.average
         if isinstance(self, BinaryTask) or how == "micro":
-            value: Any = self._value() if how is None else averages.average(self._table(True), how)[0]
-            if math.isnan(value):
-                self._warn_of_undefined(np.ones(1, bool), *self._WORDS)
-            return self._as_result(self._filled(value))
-        table = self._table(False)
-        undefined = np.isnan(table.ap[0])
-        if how != "weighted" or undefined.all() or table.n_positive[undefined].any():
-            self._warn_of_undefined(undefined, *self._WORDS)
-        value = self._filled(table.ap[0])
-        if how not in (None, "none"):
-            value = self._filled(averages.mean(value, table.n_positive, how))
-        return self._as_result(value)
+            value, lower, upper = averages.average(self._table(True), how) if how else self._bounded()
+            undefined = np.array([math.isnan(value)])
+        else:
+            table = self._table(False)
+            value, lower, upper = self._filled(table.ap)
+            undefined = np.isnan(table.ap[0])
+            if how:
+                value, lower, upper = averages.mean(self._filled(table.ap), table.n_positive, how)
+            if how == "weighted" and not undefined.all():
+                undefined &= table.n_positive > 0
+        self._warn_of_undefined(undefined, *self._WORDS)
+        if not self._is_step:
+            self._warn_of_width(np.nan_to_num(upper - lower).max(), self._WORDS[0])
+        return self._as_result(self._filled(value))
 
     def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: Any = None) -> Any:
         """Plot one value or a sequence of them, by default ``compute()``. Returns the figure and the axes."""
@@ -75,8 +77,8 @@ class _Area(ClassificationMetric):
 class _AnyAveragePrecision(_Area):
     _WORDS = "average precision", "positives"
 
-    def _value(self) -> float:
-        return step_ap_of(self.accumulator).estimate
+    def _bounded(self) -> Bounded:
+        return step_ap_of(self.accumulator)
 
     def _table(self, pooled: bool) -> averages.ClassTable:
         return many.class_table(self.accumulator, pooled)
@@ -86,8 +88,7 @@ class _AnyAUROC(_Area):
     _WORDS = "AUROC", "both positives and negatives"
 
     def _table(self, pooled: bool) -> averages.ClassTable:
-        states = (state_of(self.accumulator, column) for column in range(len(self.accumulator)))
-        return averages.tabulate(states, pooled, roc.roc_auc)
+        return averages.tabulate(self._states(), pooled, roc.roc_auc)
 
 
 class _MulticlassArea(MulticlassTask):
@@ -178,12 +179,13 @@ class BinaryAUROC(BinaryTask, _AnyAUROC):
         self.max_fpr = max_fpr
     # fmt: on
 
-    def _value(self) -> float:
-        counts: Counts = counts_of(self.accumulator)
+    def _bounded(self) -> Bounded:
+        counts = counts_of(self.accumulator)
         if self.max_fpr is None or self.max_fpr == 1 or not (counts.n_positive and counts.n_negative):
-            return roc.roc_auc(counts).estimate
+            return roc.roc_auc(counts)
         fpr, tpr, _ = ascending.roc(counts)
-        return roc.partial_area(fpr, tpr, float(self.max_fpr))
+        area, margin = roc.partial_area(fpr, tpr, float(self.max_fpr)), roc.undecided(counts, float(self.max_fpr))
+        return Bounded(area, area - margin / 2, area + margin / 2)
 
 
 class MulticlassAUROC(_MulticlassArea, _AnyAUROC):

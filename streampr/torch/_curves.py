@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -13,7 +13,7 @@ from torchmetrics import classification
 from .._accumulators import states_of
 from .._histogram import State
 from .._input import Mask, Task
-from .._measures import Counts, ascending
+from .._measures import Counts, ascending, roc
 from ._metric import result_dtype
 from ._tasks import (
     BinaryTask,
@@ -37,21 +37,18 @@ class CurveMetric(ClassificationMetric):
 
     _IS_ROC = False
 
-    def _states(self) -> list[State]:
-        states = states_of(self.accumulator)
-        return [ascending.pooled(states)] if self.average == "micro" else states
-
-    def _curves(
-        self, states: list[State], measure: str, usual: int = 0
-    ) -> tuple[list[ascending.Rates], Mask]:
-        """Each state's curve, and which of them are undefined."""
-        curves, undefined = [], np.zeros(len(states), bool)
-        for column, counts in enumerate(map(Counts, states)):
-            curves.append((ascending.roc if self._IS_ROC else ascending.precision_recall)(counts, self._pins))
-            undefined[column] = not counts.n_positive or (self._IS_ROC and not counts.n_negative)
+    def _curves(self, measure: str, usual: int = 0) -> Iterator[tuple[ascending.Rates, bool]]:
+        """Each class's curve, or the pooled one, and whether it is undefined. At the end it warns."""
+        states = [ascending.pooled(list(self._states()))] if self.average == "micro" else self._states()
+        is_read_off_bins = self._pins is None and not (self._is_step or isinstance(self, _WholeCurve))
+        undefined, width = [], 0.0
+        for counts in map(Counts, states):
+            undefined.append(not counts.n_positive or (self._IS_ROC and not counts.n_negative))
+            width = max(width, roc.undecided(counts)) if is_read_off_bins else 0.0
+            yield (ascending.roc if self._IS_ROC else ascending.precision_recall)(counts, self._pins), undefined[-1]
         needs = "both positives and negatives" if self._IS_ROC else "positives"
-        self._warn_of_undefined(undefined, measure, needs, usual)
-        return curves, undefined
+        self._warn_of_undefined(np.array(undefined), measure, needs, usual)
+        self._warn_of_width(width, "the area under the ROC curve")
 
     def _filled_curves(self, curves: list[ascending.Rates]) -> list[ascending.Rates]:
         """With ``zero_division``, and with ``average="macro"`` as their one mean."""
@@ -63,12 +60,13 @@ class CurveMetric(ClassificationMetric):
         x, y, thresholds = ascending.mean_curve(curves)
         return [ascending.Rates(x, self._filled(y), thresholds[::-1] if self._IS_ROC else thresholds)]
 
-    def _as_thresholds(self, values: Any, state: State) -> Tensor:
-        """In the dtype of the scores, or of the ``thresholds`` given."""
-        dtype = self._pin_dtype if self._pins is not None else state.dtype and getattr(torch, state.dtype)
-        if dtype is None:
+    def _as_thresholds(self, values: Any, least: torch.dtype | None = None) -> Tensor:
+        """In the dtype of the scores, or of the ``thresholds`` given; and ``least`` or wider."""
+        scores = self.accumulator.score_dtype
+        dtype = self._pin_dtype if self._pins is not None else scores is not None and getattr(torch, str(scores))
+        if not dtype:
             return self._as_result(values)
-        return torch.from_numpy(np.array(values, np.float64)).to(dtype).to(self.device)
+        return torch.from_numpy(np.array(values, np.float64)).to(torch.promote_types(dtype, least or dtype)).to(self.device)
 
 
 class _WholeCurve(CurveMetric):
@@ -76,15 +74,14 @@ class _WholeCurve(CurveMetric):
     _PEER = None  # type: Any
 
     def _tensors(self) -> Any:
-        states = self._states()
-        curves, _ = self._curves(states, *(("ROC", 0) if self._IS_ROC else ("recall", 1)))
-        curves = self._filled_curves(curves)
+        found = self._curves(*(("ROC", 0) if self._IS_ROC else ("recall", 1)))
+        curves = self._filled_curves([curve for curve, _ in found])
         is_one = isinstance(self, BinaryTask) or self.average is not None
         if self._pins is not None and not is_one:
             x, y, thresholds = map(np.stack, zip(*curves, strict=True))
             curves, is_one = [ascending.Rates(x, y, thresholds[0])], True
         tensors = [
-            (self._as_result(x), self._as_result(y), self._as_thresholds(t, states[0])) for x, y, t in curves
+            (self._as_result(x), self._as_result(y), self._as_thresholds(t)) for x, y, t in curves
         ]
         return tensors[0] if is_one else tuple(map(list, zip(*tensors, strict=True)))
 
@@ -116,9 +113,9 @@ class _AnyEER(CurveMetric):
 
     def compute(self) -> Tensor:
         """The mean of the false positive and false negative rates where they are nearest, for each class."""
-        curves, _ = self._curves(self._states(), "EER", 1)
+        curves: Iterable[ascending.Rates] = (curve for curve, _ in self._curves("EER", 1))
         if self.average == "macro":
-            curves = self._filled_curves(curves)
+            curves = self._filled_curves(list(curves))
         dtype = result_dtype()
         rates = [ascending.equal_error_rate(fpr.astype(dtype), tpr.astype(dtype)) for fpr, tpr, _ in curves]
         return self._as_result(

@@ -6,6 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from .._errors import InputValueError
@@ -48,17 +49,10 @@ class _BestPoint(CurveMetric):
 
     def compute(self) -> tuple[Tensor, Tensor]:
         """The best rate and its threshold: scalars for a binary task, otherwise one of each a class."""
-        states = self._states()
-        points = np.full((2, len(states)), math.nan)
-        for column, (curve, undefined) in enumerate(zip(*self._curves(states, self._RATES[0]), strict=True)):
-            if not undefined:
-                points[:, column] = self._choose(curve)
-        best, thresholds = points[:, 0] if isinstance(self, BinaryTask) else points
-        is_double = states[0].dtype == "float64"
-        as_thresholds = (
-            self._as_thresholds(thresholds, states[0]) if is_double else self._as_result(thresholds)
-        )
-        return self._as_result(self._filled(best)), as_thresholds
+        curves = self._curves(self._RATES[0])
+        points = np.array([(math.nan,) * 2 if undefined else self._choose(curve) for curve, undefined in curves])
+        best, thresholds = points[0] if isinstance(self, BinaryTask) else points.T
+        return self._as_result(self._filled(best)), self._as_thresholds(thresholds, least=torch.float32)
 
     def plot(self, val: Any = None, ax: Any = None) -> Any:
         """Plot one rate or a sequence of them, by default the best. Returns the figure and the axes."""

@@ -6,7 +6,7 @@ import functools
 import inspect
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import numpy as np
@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from .. import MulticlassPRAccumulator, MultilabelPRAccumulator
-from .._accumulators import PRAccumulator, blank, many, options_of, settle, states_of
+from .._accumulators import PRAccumulator, blank, many, options_of, settle, state_of
 from .._errors import InputTypeError, InputValueError
 from .._histogram import MAX_PINS, Floats, State, grid
 from .._input import Label, Mask, NanPolicy, checked_pins, real_number, whole_number
@@ -27,6 +27,11 @@ if TYPE_CHECKING:
 
 Thresholds = int | Sequence[float] | Tensor | None
 _Batch = tuple[Tensor, Tensor, Tensor | None]
+
+#: The keywords that go to the accumulator as they are. A multiclass one lacks the first.
+_OPTIONS = ("pos_label", "max_bins", "adaptive", "nan_policy")
+#: Binning that may have moved a value by more than this is worth a warning.
+_WIDE = 0.01
 
 
 class CommonKeywords(TypedDict, total=False):
@@ -110,12 +115,7 @@ class ClassificationMetric(AccumulatorMetric):
         pins = _as_pins(thresholds) if self._USES_THRESHOLDS else []
         zero_division = _checked_zero_division(keywords.pop("zero_division", None))
         from_logits = checked_from_logits(keywords.pop("from_logits", None))
-        names = (
-            "max_bins",
-            "adaptive",
-            "nan_policy",
-            *["pos_label"] * (not isinstance(self, MulticlassTask)),
-        )
+        names = _OPTIONS[isinstance(self, MulticlassTask) :]
         empty = make(
             pinned_thresholds={*pins, *checked_pins(keywords.pop("pinned_thresholds", ()))},
             ignore_index=ignore_index,
@@ -153,8 +153,14 @@ class ClassificationMetric(AccumulatorMetric):
         cls = type(self)
         if cls.update is not ClassificationMetric.update or cls.forward is not AccumulatorMetric.forward:
             return None  # a subclass may do anything to a batch
-        columns = 1 if isinstance(self, BinaryTask) else len(self.accumulator)
-        return cls._rows, columns, options_of(self.accumulator), self.from_logits
+        return cls._rows, self._columns(), options_of(self.accumulator), self.from_logits
+
+    def _columns(self) -> int:
+        return 1 if isinstance(self, BinaryTask) else len(self.accumulator)
+
+    def _states(self) -> Iterator[State]:
+        """One class at a time, so that they need not all be in memory."""
+        return (state_of(self.accumulator, column) for column in range(self._columns()))
 
     def _is_empty(self) -> bool:
         if isinstance(self, BinaryTask):
@@ -195,9 +201,9 @@ class ClassificationMetric(AccumulatorMetric):
         settle(self.accumulator)
         # Reading every class would cost a step more than all the rest, so only an epoch's first one does.
         if self._is_suspect and not (self._is_step and self._update_count):
-            if self._range_warning and any(map(_is_outside, states_of(self.accumulator))):
+            if self._range_warning and any(map(_is_outside, self._states())):
                 self._warn_of_range()
-            if self._tie_warning and any(map(_has_saturated, states_of(self.accumulator))):
+            if self._tie_warning and any(map(_has_saturated, self._states())):
                 self._tie_warning = False
                 warnings.warn(
                     f"{type(self).__name__} has positives and negatives whose probabilities rounded to 0 or "
@@ -221,6 +227,14 @@ class ClassificationMetric(AccumulatorMetric):
             names = ", ".join(map(str, absent[:20])) + f" and {len(absent) - 20} more" * (len(absent) > 20)
             message = f"classes without {needs} have {measure} NaN and stay out of the macro mean: {names}"
             warn_undefined(f"{message}. {remedy}", 7)
+
+    def _warn_of_width(self, width: float, measure: str) -> None:
+        if width > _WIDE and not self._is_step:
+            warnings.warn(
+                f"{type(self).__name__} may be off: so many rows share bins that the bounds on {measure} are "
+                f"{width:.1g} wide. Pass adaptive=True, or raise max_bins",
+                stacklevel=6,
+            )
 
     def _filled(self, values: Any) -> Any:
         if self.zero_division is None:

@@ -529,3 +529,24 @@ def test_the_accumulators_own_roc_auc_agrees_and_its_bounds_hold(name, average):
     lower, upper = coarse.accumulator.roc_auc_bounds(average)
     assert exact.accumulator.roc_auc(average) == pytest.approx(value)
     assert ((lower < value) & (value < upper)).all()
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("BinaryAveragePrecision", {}), ("BinaryAUROC", {"max_fpr": 0.1}), ("BinaryEER", {}), ("BinaryRecallAtFixedPrecision", {})],
+)
+def test_a_value_that_binning_may_have_spoilt_warns(name, options):
+    generator = torch.Generator().manual_seed(0)
+    chances = torch.rand(6_000, generator=generator)
+    target = torch.rand(6_000, generator=generator) < chances
+    preds = torch.where(torch.arange(6_000) % 5 == 0, chances, 0.9 + chances * 1e-4)
+    coarse, exact = (build(ours, name, max_bins=most, **options) for most in (256, None))
+    for metric in (coarse, exact):
+        metric.update(preds, target)
+    with pytest.warns(UserWarning, match="adaptive=True") as caught:
+        found = coarse.compute()
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        right = exact.compute()
+    width = float(re.search(r"are (\S+) wide", str(caught[0].message))[1])
+    assert "At" in name or abs(found - right) < width
