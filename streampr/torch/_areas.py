@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from torch import Tensor
 
-from .._accumulators import batch_step_ap, counts_of, many, state_of, step_ap_of
+from .._accumulators import batch_step_ap, counts_of, many, step_ap_of
 from .._errors import InputValueError
 from .._input import Task, real_number
 from .._measures import Bounded, ascending, averages, roc
@@ -142,15 +142,13 @@ class BinaryAveragePrecision(BinaryTask, _AnyAveragePrecision):
 
     def _quick_step(self, args: tuple[Any, ...]) -> Tensor | None:
         cls = type(self)
-        is_plain = cls.update is ClassificationMetric.update and cls.compute is _Area.compute
-        found = (
-            batch_step_ap(self.accumulator, *args[::-1])
-            if is_plain and len(args) == 2 and not self.from_logits
-            else None
-        )
+        if len(args) != 2 or self.from_logits or cls.update is not BinaryTask.update or cls.compute is not _Area.compute:
+            return None
+        preds, target = args
+        found = batch_step_ap(self.accumulator, target, preds)
         if found is None or math.isnan(found.estimate):
             return None
-        self.accumulator.update(*args[::-1])
+        self.accumulator.update(target, preds)
         return self._as_result(found.estimate)
 
 
@@ -184,7 +182,10 @@ class BinaryAUROC(BinaryTask, _AnyAUROC):
         if self.max_fpr is None or self.max_fpr == 1 or not (counts.n_positive and counts.n_negative):
             return roc.roc_auc(counts)
         fpr, tpr, _ = ascending.roc(counts)
-        area, margin = roc.partial_area(fpr, tpr, float(self.max_fpr)), roc.undecided(counts, float(self.max_fpr))
+        area, margin = (
+            roc.partial_area(fpr, tpr, float(self.max_fpr)),
+            roc.undecided(counts, float(self.max_fpr)),
+        )
         return Bounded(area, area - margin / 2, area + margin / 2)
 
 

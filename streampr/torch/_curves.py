@@ -10,9 +10,7 @@ import torch
 from torch import Tensor
 from torchmetrics import classification
 
-from .._accumulators import states_of
-from .._histogram import State
-from .._input import Mask, Task
+from .._input import Task
 from .._measures import Counts, ascending, roc
 from ._metric import result_dtype
 from ._tasks import (
@@ -45,7 +43,10 @@ class CurveMetric(ClassificationMetric):
         for counts in map(Counts, states):
             undefined.append(not counts.n_positive or (self._IS_ROC and not counts.n_negative))
             width = max(width, roc.undecided(counts)) if is_read_off_bins else 0.0
-            yield (ascending.roc if self._IS_ROC else ascending.precision_recall)(counts, self._pins), undefined[-1]
+            yield (
+                (ascending.roc if self._IS_ROC else ascending.precision_recall)(counts, self._pins),
+                undefined[-1],
+            )
         needs = "both positives and negatives" if self._IS_ROC else "positives"
         self._warn_of_undefined(np.array(undefined), measure, needs, usual)
         self._warn_of_width(width, "the area under the ROC curve")
@@ -63,10 +64,16 @@ class CurveMetric(ClassificationMetric):
     def _as_thresholds(self, values: Any, least: torch.dtype | None = None) -> Tensor:
         """In the dtype of the scores, or of the ``thresholds`` given; and ``least`` or wider."""
         scores = self.accumulator.score_dtype
-        dtype = self._pin_dtype if self._pins is not None else scores is not None and getattr(torch, str(scores))
+        dtype = (
+            self._pin_dtype if self._pins is not None else scores is not None and getattr(torch, str(scores))
+        )
         if not dtype:
             return self._as_result(values)
-        return torch.from_numpy(np.array(values, np.float64)).to(torch.promote_types(dtype, least or dtype)).to(self.device)
+        return (
+            torch.from_numpy(np.array(values, np.float64))
+            .to(torch.promote_types(dtype, least or dtype))
+            .to(self.device)
+        )
 
 
 class _WholeCurve(CurveMetric):
@@ -80,9 +87,7 @@ class _WholeCurve(CurveMetric):
         if self._pins is not None and not is_one:
             x, y, thresholds = map(np.stack, zip(*curves, strict=True))
             curves, is_one = [ascending.Rates(x, y, thresholds[0])], True
-        tensors = [
-            (self._as_result(x), self._as_result(y), self._as_thresholds(t)) for x, y, t in curves
-        ]
+        tensors = [(self._as_result(x), self._as_result(y), self._as_thresholds(t)) for x, y, t in curves]
         return tensors[0] if is_one else tuple(map(list, zip(*tensors, strict=True)))
 
     def compute(self) -> ManyCurves:

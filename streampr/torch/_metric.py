@@ -25,6 +25,7 @@ from ._distributed import as_bytes, as_tensor, merge_ranks
 from ._sharing import Round, SharingMetric, calling_collection, mixed_group
 
 _STATE_KEY = "accumulator"
+_CPU = torch.device("cpu")
 
 
 def reword(error: InputError) -> None:
@@ -128,7 +129,7 @@ class AccumulatorMetric(SharingMetric):
     def _as_result(self, values: Any) -> Tensor:
         """On the metric's device, and never narrower than float32, whatever the model was cast to."""
         result = torch.from_numpy(np.array(values, result_dtype()))
-        return result if self._device.type == "cpu" else result.to(self._device)
+        return result if self._device == _CPU else result.to(self._device)
 
     @torch.jit.unused
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -142,9 +143,9 @@ class AccumulatorMetric(SharingMetric):
         if self._is_synced:
             raise TorchMetricsUserError("forward() cannot run while the metric is synced: call unsync()")
         try:
-            if collection is None:
-                self._own_accumulator()
             current = None if collection is None else self._take_turn(collection, "forward")
+            if self._is_shared and current is None:
+                self._own_accumulator()
             value = None if kwargs or self._is_shared or self.dist_sync_on_step else self._quick_step(args)
             if value is None:
                 value = self._whole_step(current, args, kwargs)

@@ -50,7 +50,9 @@ class _BestPoint(CurveMetric):
     def compute(self) -> tuple[Tensor, Tensor]:
         """The best rate and its threshold: scalars for a binary task, otherwise one of each a class."""
         curves = self._curves(self._RATES[0])
-        points = np.array([(math.nan,) * 2 if undefined else self._choose(curve) for curve, undefined in curves])
+        points = np.array(
+            [(math.nan,) * 2 if undefined else self._choose(curve) for curve, undefined in curves]
+        )
         best, thresholds = points[0] if isinstance(self, BinaryTask) else points.T
         return self._as_result(self._filled(best)), self._as_thresholds(thresholds, least=torch.float32)
 

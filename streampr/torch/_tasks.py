@@ -151,7 +151,7 @@ class ClassificationMetric(AccumulatorMetric):
 
     def _recipe(self) -> Any:
         cls = type(self)
-        if cls.update is not ClassificationMetric.update or cls.forward is not AccumulatorMetric.forward:
+        if cls.update not in OWN_UPDATES or cls.forward is not AccumulatorMetric.forward:
             return None  # a subclass may do anything to a batch
         return cls._rows, self._columns(), options_of(self.accumulator), self.from_logits
 
@@ -191,7 +191,7 @@ class ClassificationMetric(AccumulatorMetric):
         return blank(self.accumulator)
 
     def _counter(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Callable[[], None]:
-        if type(self).update is not ClassificationMetric.update or self.dist_sync_on_step:
+        if type(self).update not in OWN_UPDATES or self.dist_sync_on_step:
             return super()._counter(args, kwargs)
         return functools.partial(self._add, *self._rows(*args, **kwargs))
 
@@ -294,6 +294,16 @@ class BinaryTask(ClassificationMetric):
             raise InputValueError(f"normalization is {normalization!r}: leave it out, as it does nothing")
         self._start(PRAccumulator, thresholds, ignore_index, validate_args, kwargs)
 
+    def update(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> None:
+        """Add scores and labels of one shape, ``(N, ...)``: all of them or, on an error, none.
+
+        ``sample_weight`` has that shape too, or a weight for each sample, ``(N,)``.
+        """
+        if sample_weight is None and not self.from_logits:  # in small batches, every call shows
+            self.accumulator.update(target, preds)
+        else:
+            super().update(preds, target, sample_weight)
+
     def _rows(self, preds: Tensor, target: Tensor, sample_weight: Tensor | None = None) -> _Batch:
         if self.from_logits is True:
             preds = _widened(torch.as_tensor(preds)).sigmoid()
@@ -364,7 +374,7 @@ class MulticlassTask(ClassificationMetric):
         return math.nan, math.nan
 
     def _softmax(self, logits: Tensor) -> Tensor:
-        if logits.is_cpu and len(logits):
+        if logits.is_cpu and logits.numel():
             chances = logits.softmax(dim=1)
             lowest, highest = self._extremes(chances)
             if lowest > 0 and highest < 1:
@@ -404,6 +414,9 @@ class MultilabelTask(ClassificationMetric):
         _check_shapes(preds, target, self.num_labels, one_label=False)
         scores = _widened(preds).sigmoid() if self.from_logits is True else preds
         return target, scores, _row_weights(sample_weight, preds)
+
+
+OWN_UPDATES = ClassificationMetric.update, BinaryTask.update
 
 
 def for_task(given: dict[str, Any], binary: Any, multiclass: Any, multilabel: Any) -> Any:

@@ -533,7 +533,12 @@ def test_the_accumulators_own_roc_auc_agrees_and_its_bounds_hold(name, average):
 
 @pytest.mark.parametrize(
     ("name", "options"),
-    [("BinaryAveragePrecision", {}), ("BinaryAUROC", {"max_fpr": 0.1}), ("BinaryEER", {}), ("BinaryRecallAtFixedPrecision", {})],
+    [
+        ("BinaryAveragePrecision", {}),
+        ("BinaryAUROC", {"max_fpr": 0.1}),
+        ("BinaryEER", {}),
+        ("BinaryRecallAtFixedPrecision", {}),
+    ],
 )
 def test_a_value_that_binning_may_have_spoilt_warns(name, options):
     generator = torch.Generator().manual_seed(0)
