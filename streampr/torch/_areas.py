@@ -142,7 +142,12 @@ class BinaryAveragePrecision(BinaryTask, _AnyAveragePrecision):
 
     def _quick_step(self, args: tuple[Any, ...]) -> Tensor | None:
         cls = type(self)
-        if len(args) != 2 or self.from_logits or cls.update is not BinaryTask.update or cls.compute is not _Area.compute:
+        if (
+            len(args) != 2
+            or self.from_logits
+            or cls.update is not BinaryTask.update
+            or cls.compute is not _Area.compute
+        ):
             return None
         preds, target = args
         found = batch_step_ap(self.accumulator, target, preds)
