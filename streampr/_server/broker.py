@@ -13,7 +13,7 @@ from .._optional import needs
 from .config import expand
 
 with needs("the Kafka source", extra="kafka"):
-    from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, KafkaException, TopicPartition
+    from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaException, TopicPartition
 
 _MAX_RECORDS = 5_000
 _TIMEOUT = 5.0
@@ -42,7 +42,7 @@ class Fetched(NamedTuple):
 
     @property
     def is_out_of_range(self) -> bool:
-        return self.error is not None and self.error.code() == KafkaError._AUTO_OFFSET_RESET
+        return self.error is not None and self.error.name() == "_AUTO_OFFSET_RESET"
 
 
 class Broker:
@@ -63,7 +63,7 @@ class Broker:
         self._consumer.close()
 
     def _note(self, error: Any) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:
+        if error.name() != "_ALL_BROKERS_DOWN":
             cause = re.sub(r" \(after \d+ms in state .*", "", error.str())
             self.trouble = max(self.trouble or "", cause, key=len)
 
@@ -114,7 +114,7 @@ class Broker:
                 so_far = fetched.setdefault(partition, Fetched([]))
                 if so_far.error is None and not error:
                     so_far.records.append(record)
-                elif so_far.error is None and error.code() != KafkaError._PARTITION_EOF:
+                elif so_far.error is None and error.name() != "_PARTITION_EOF":
                     fetched[partition] = so_far._replace(error=error)
         return fetched
 

@@ -188,7 +188,7 @@ def test_each_rule_fires_when_it_should(tmp_path):
             "promql_expr_test": [
                 {
                     "expr": 'count by (alertname) (ALERTS{alertstate="firing"})',
-                    "eval_time": "25h",
+                    "eval_time": "25h" if name == "NotEnoughData" else "2h",
                     "exp_samples": [{"labels": f'{{alertname="Streampr{name}"}}', "value": 1}]
                     * (values is bad),
                 }
