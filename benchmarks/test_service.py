@@ -21,6 +21,7 @@ import pytest
 
 import streampr
 from benchmarks import streams
+from benchmarks.figures import race
 from streampr.monitor import Monitor
 from tests.postgres import PostgresServer
 from tests.server.harness import DAY, MARCH, serving, started
@@ -34,13 +35,13 @@ def caller(service):
     """Lighter than httpx, since it shares the machine with the service."""
     connection = http.client.HTTPConnection("127.0.0.1", service.port, timeout=120)
 
-    def call(path, body=None):
+    def call(path, body=None, expected=200):
         connection.request(
             "POST" if body else "GET", f"/v1/{path}", body, {"Content-Type": "application/json"}
         )
         response = connection.getresponse()
         response.read()
-        assert response.status in (200, 429), response.status
+        assert response.status in (expected, 429), response.status
         return response.status
 
     return call
@@ -138,6 +139,20 @@ def test_memory_under_overload(benchmark, report, tmp_path):
     detail = f"{many:.0f} MiB against {few:.0f} MiB with four; {refused} got 429"
     report(
         f"peak memory with 200 senders of {len(body) >> 20} MiB at once", many / few, "× four", detail=detail
+    )
+
+
+def test_a_body_of_nested_lists(benchmark, report, filled):
+    body = b'{"id":1,"score":[' + b",".join([b"[" * 50 + b"]" * 50] * 166_000) + b"]}"
+    spaces = b'{"id":[],"score":[]}'.ljust(len(body))
+    call = caller(filled)
+    ours, peer = race(benchmark, lambda: call("predictions", body, 422), lambda: call("predictions", spaces))
+    report(
+        "refusing 16 MiB of nested lists",
+        ours / peer,
+        "× 16 MiB of spaces",
+        at_most=1,
+        detail=f"{ours * 1e3:.0f} ms",
     )
 
 

@@ -137,6 +137,8 @@ def _number_or_text(text: str | None) -> float | str | None:
 
 
 def _backup(args: argparse.Namespace) -> None:
+    if not os.path.isdir(os.path.dirname(args.file) or "."):
+        raise InputValueError(f"{args.file} cannot be written: its folder does not exist")
     with _opened(args, read_only=True) as monitor:
         monitor.backup(args.file)
     print(f"wrote {args.file}, {os.path.getsize(args.file):,} bytes")

@@ -13,9 +13,12 @@ from msgspec.structs import asdict, replace
 
 from .. import from_bytes
 from .._errors import InputError, InputValueError
-from .._histogram import FormatError
+from .._histogram import FormatError, envelope
 from .._wire import LabelledRows, LateLabels, Message, Predictions, Scored, States
 from ..monitor import Feed, Monitor
+
+_MAX_HEADER = 1 << 20
+_MAX_CLASSES = 1_000
 
 
 def _scores(message: Scored) -> Any:
@@ -37,7 +40,16 @@ def _truth(message: LateLabels | LabelledRows, monitor: Monitor) -> Any:
 
 
 def _accumulator(state: bytes) -> Any:
+    """Its header is judged first: a few bytes can stand for a class, or for a list, that costs far more."""
     try:
+        envelope.check_magic(state)
+        if int.from_bytes(state[16:20], "little") > _MAX_HEADER:  # see docs/format.md
+            raise InputValueError(f"'state' has a header of more than {_MAX_HEADER >> 20} MiB")
+        header, _ = envelope.unpack(state)
+        if header.get("kind") not in ("binary", "multiclass"):
+            raise InputValueError("'state' must be a PRAccumulator's or a MulticlassPRAccumulator's")
+        if isinstance(classes := header.get("columns"), int) and classes > _MAX_CLASSES:
+            raise InputValueError(f"'state' has {classes:,} classes: the limit is {_MAX_CLASSES:,}")
         return from_bytes(state)
     except FormatError as error:
         raise InputValueError(f"'state' cannot be read: {error}") from None

@@ -7,6 +7,7 @@ import signal
 import socket
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -35,7 +36,7 @@ def serve(
 ) -> None:
     """``prepare`` gets the monitor before any request does."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.captureWarnings(True)
+    warnings.showwarning = lambda message, *args, **options: log.warning("%s", message)
     log.setLevel(logging.INFO)
     hung_up = threading.Event()
     if database is not None and hasattr(signal, "SIGHUP"):

@@ -20,6 +20,8 @@ from .messages import MAX_ROWS, MAX_SCORES, Message, Scored
 
 MAX_BODY_BYTES = 16 << 20
 TOO_LARGE = f"the body is larger than {MAX_BODY_BYTES >> 20} MiB: send the rows in smaller batches"
+#: A body of up to this size can do no harm.
+_PIECE = 1 << 18
 #: Each mark outside strings, how many of it no good message reaches, and what more of them means.
 _MARKS = {
     b":": (1_000, "keys: a message has a few fields, and at most 16 slice names"),
@@ -48,7 +50,7 @@ def decode(kind: type[M], body: bytes) -> M:
     """The message in ``body``, with a list in each per-row column; or an error that names one fault."""
     if len(body) > MAX_BODY_BYTES:
         raise InputValueError(TOO_LARGE)
-    if len(body) > 1 << 18:
+    if len(body) > _PIECE:
         _check_marks(body)
     try:
         message = msgspec.json.decode(body, type=kind)
@@ -90,11 +92,17 @@ def _line_up(message: Message) -> None:
 
 def _check_marks(body: bytes) -> None:
     """Three bytes of JSON can become a hundred in memory, so count what a parser would build."""
-    text = np.frombuffer(body.replace(b"\\\\", b"").replace(b'\\"', b""), np.uint8)
-    outside = ~np.logical_xor.accumulate(text == ord('"'))
-    for mark, (limit, meaning) in _MARKS.items():
-        if (count := np.count_nonzero(outside & (text == ord(mark)))) > limit:
-            raise InputValueError(f"the body has {count:,} {meaning}")
+    if b"\\" in body:
+        body = body.replace(b"\\\\", b"").replace(b'\\"', b"")
+    counts, in_string = dict.fromkeys(_MARKS, 0), False
+    for start in range(0, len(body), _PIECE):
+        text = np.frombuffer(body[start : start + _PIECE], np.uint8)
+        outside = np.logical_xor.accumulate(text == ord('"')) == in_string
+        in_string = not outside[-1]
+        for mark, (limit, meaning) in _MARKS.items():
+            counts[mark] += int(np.count_nonzero(outside & (text == ord(mark))))
+            if counts[mark] > limit:
+                raise InputValueError(f"the body has more than {limit:,} {meaning}")
 
 
 def _decode_slowly(kind: type[M], body: bytes) -> M:

@@ -9,6 +9,7 @@ import pytest
 
 import streampr
 from streampr._cli import main
+from streampr._histogram import envelope
 from streampr.monitor import Monitor
 from tests.oracle import average_precision_score
 
@@ -237,6 +238,16 @@ def test_a_bad_state_is_refused(service):
     for state in ["", "$", "é", as_text(good)[:-8], as_text(good)[4:], *map(as_text, others)]:
         assert service.http.post("/v1/states", json={"state": state, "model": "bad"}).status_code == 422
     assert service.http.get("/v1/window?model=bad").status_code == 404
+
+
+@pytest.mark.parametrize(
+    "field, words", [({"columns": 300_000}, "300,000 classes"), ({"x": [[]] * 10**6}, "header")]
+)
+def test_a_state_that_would_swell_is_refused_unread(service, field, words):
+    header, body = envelope.unpack(streampr.MulticlassPRAccumulator(2).to_bytes())
+    state = envelope.pack(header | field, bytes(body.take(body.remaining)))
+    response = service.http.post("/v1/states", json={"state": base64.b64encode(state).decode()})
+    assert response.status_code == 422 and words in response.json()["error"]
 
 
 def test_a_clients_drops_are_counted_once(service):

@@ -68,6 +68,6 @@ def test_a_body_that_would_swell_is_refused_unread(start, unit, end):
     try:
         with pytest.raises(InputError, match="the body has"):
             decode(Predictions, body)
-        assert tracemalloc.get_traced_memory()[1] < 4 * len(body)
+        assert tracemalloc.get_traced_memory()[1] < len(body) / 4
     finally:
         tracemalloc.stop()
