@@ -81,8 +81,9 @@ class GroupedPRAccumulator(Displayed, HistogramAccumulator):
         """Add rows: all of them or, on an error, none. ``group`` has a value for each, or one for all."""
         with self._lock:
             intake, numbering = self._intake, self._numbers()
-            known = numbering.known(group) if sample_weight is None else None
-            if known is not None and intake.histogram.try_add_keyed(y_true, y_score, known):
+            if sample_weight is None and intake.histogram.try_add_keyed(
+                y_true, y_score, group, *numbering.table
+            ):
                 return
             try:
                 batch = intake.rules.batch(y_true, y_score, sample_weight)
@@ -269,14 +270,16 @@ def group_states(accumulator: GroupedPRAccumulator) -> tuple[list[groups.Group],
 def _add_portion(
     draft: Intake, numbering: groups.GroupNumbers, batch: Batch, source: Source, start: int, stop: int
 ) -> None:
-    histogram, numbers = draft.histogram, numbering.read(source, start, stop)
+    histogram, arrays = draft.histogram, batch.plain(start, stop) if len(batch.sources) == 2 else None
+
+    def offer(*keys: Any) -> bool:
+        return bool(arrays and draft.offer(histogram.try_add_keyed, *arrays[:2], *keys, weighted=False))
+
+    if source.plain is not None and offer(source.read(start, stop), *numbering.table):
+        return
+    numbers = numbering.read(source, start, stop)
     complete = bool(numbers.min())
-    arrays = batch.plain(start, stop) if complete and len(numbering.numbers) < histogram.columns else None
-    if (
-        arrays
-        and arrays[2] is None
-        and draft.offer(histogram.try_add_keyed, *arrays[:2], numbers, weighted=False)
-    ):
+    if complete and len(numbering.numbers) < histogram.columns and offer(numbers):
         return
     rows = batch.read(draft.labels, start, stop, mark_omitted=True, beside=None if complete else source)
     histogram.add(rows._replace(columns=numbers))

@@ -216,9 +216,9 @@ class Histogram:
     def try_add_channels(self, y_true: Any, y_score: Any, weights: Any) -> bool:
         return self._store.try_add_channels(y_true, y_score, weights)
 
-    def try_add_keyed(self, y_true: Any, y_score: Any, columns: Any) -> bool:
+    def try_add_keyed(self, y_true: Any, y_score: Any, keys: Any, first: int = 0, table: Any = None) -> bool:
         """The columns must exist."""
-        return self._store.try_add_keyed(y_true, y_score, columns)
+        return self._store.try_add_keyed(y_true, y_score, keys, first, table)
 
     def adapt(self) -> bool:
         """Let the columns that have overflowed learn their points and coarsen. True if there were any."""

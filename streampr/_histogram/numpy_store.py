@@ -263,7 +263,9 @@ class NumpyStore:
 
     try_add_unlocked = try_add_channels = try_add
 
-    def try_add_keyed(self, y_true: Any, y_score: Any, columns: Any) -> bool:
+    def try_add_keyed(
+        self, y_true: Any, y_score: Any, keys: Any, first: int = 0, table: Any = None, /
+    ) -> bool:
         return False
 
     def absorb(

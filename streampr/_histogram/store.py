@@ -92,8 +92,14 @@ class Store(Protocol):
     def try_add_channels(self, y_true: Any, y_score: Any, weights: Any) -> bool:
         """``try_add`` for scores of shape ``(n, columns, ...)``."""
 
-    def try_add_keyed(self, y_true: Any, y_score: Any, columns: Any) -> bool:
-        """``try_add`` for binary rows that each name their column."""
+    def try_add_keyed(
+        self, y_true: Any, y_score: Any, keys: Any, first: int = 0, table: Any = None, /
+    ) -> bool:
+        """``try_add`` for binary rows whose keys are their columns.
+
+        With an int32 ``table`` a row's column is ``table[key - first]`` instead, which must not be 0.
+        Its last entry stands for all keys beyond it.
+        """
 
     # One column
 

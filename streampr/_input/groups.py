@@ -57,27 +57,20 @@ class GroupNumbers:
         self.numbers: dict[Group, int] = dict(zip(groups, count(1)))
         #: A whole number, and the numbers of the groups from there on, as far as they have been looked up.
         #: Its first and last entries are NO_GROUP, and stand for all groups beyond.
-        self._table: tuple[int, Numbers] = _NO_TABLE
+        self.table: tuple[int, Numbers] = _NO_TABLE
 
     @property
     def nbytes(self) -> int:
         """Without the names, which may be of any length."""
-        return self._table[1].nbytes + 96 * len(self.numbers)
+        return self.table[1].nbytes + 96 * len(self.numbers)
 
     def keep(self, first: int) -> None:
         while len(self.numbers) > first:
-            self._table = _NO_TABLE
+            self.table = _NO_TABLE
             self.numbers.popitem()
 
-    def known(self, values: Any) -> Numbers | None:
-        """The numbers of an array of integers, if that takes no more than a look at the table."""
-        if type(values) is not np.ndarray or not _fits_int64(values.dtype) or not values.size:
-            return None
-        found = self._look_up(values)
-        return found if found.min() else None
-
     def _look_up(self, values: NDArray[Any]) -> Numbers:
-        start, table = self._table
+        start, table = self.table
         return table.take(np.subtract(values, start, dtype=np.int64), mode="clip")
 
     def read(self, source: Source, start: int, stop: int) -> Numbers:
@@ -121,7 +114,7 @@ class GroupNumbers:
             return found
         if not self._widen(int(values.min()), int(values.max()), len(values)):
             return self._number_each(values.tolist())
-        start, table = self._table
+        start, table = self.table
         places = np.subtract(values[found == NO_GROUP], start, dtype=np.int64)
         places.sort()
         places = places[np.diff(places, prepend=0) > 0]
@@ -130,7 +123,7 @@ class GroupNumbers:
 
     def _widen(self, lowest: int, highest: int, rows: int) -> bool:
         """Make the table cover these values, unless they are too far apart for it."""
-        start, table = self._table
+        start, table = self.table
         stop = start + len(table)
         if start < lowest and highest < stop - 1:
             return True
@@ -143,7 +136,7 @@ class GroupNumbers:
         wider = np.zeros(last - first + (last - first) // 4, np.int32)
         if len(table) > 1:
             wider[start - first : stop - first] = table
-        self._table = first, wider
+        self.table = first, wider
         return True
 
     def _number_each(self, values: list[Any]) -> Numbers:

@@ -1,10 +1,10 @@
 #include "columns.h"
 
-/* column_try_count() needs 21 bytes a row, so longer batches go in pieces, to a copy of the column. */
+/* column_try_count() needs 21 bytes a row, so longer batches are cut, and go to a copy of the column. */
 #define MAX_UNCUT_ROWS ((size_t)1 << 20)
 /* A held column keeps every score, so it must be looked at this often. */
 #define MAX_HELD_ROWS ((size_t)1 << 18)
-#define PIECE_ROWS ((size_t)1 << 16)
+#define CUT_ROWS ((size_t)1 << 16)
 
 bool columns_start(Columns *empty, const Rules *rules, bool hold) {
     *empty = (Columns){.rules = *rules, .hold = hold};
@@ -43,15 +43,18 @@ void columns_free(Columns *columns) {
         column_free(&columns->all[c]);
     free(columns->all);
     free(columns->rules.pins);
-    free(columns->staged.rows);
+    columns_drop_staged(columns);
 }
 
 size_t columns_nbytes(const Columns *columns) {
     const Rules *rules = &columns->rules;
-    size_t nbytes = rules->n_pins * sizeof(int64_t) + columns->staged.capacity +
+    size_t nbytes = rules->n_pins * sizeof(int64_t) + columns->staged.n_trays * sizeof(Tray) +
                     (columns->capacity - rules->n_columns) * sizeof(Column);
     for (size_t c = 0; c < rules->n_columns; c++)
         nbytes += column_nbytes(&columns->all[c]);
+    for (const Tray *tray = columns->staged.trays;
+         tray && tray < columns->staged.trays + columns->staged.n_trays; tray++)
+        nbytes += (uintptr_t)tray->limit - (uintptr_t)tray->rows;
     return nbytes;
 }
 
@@ -104,9 +107,9 @@ typedef struct {
     } drafts[MAX_THREADS];
 } Cutting;
 
-static bool count_piece(void *context, size_t index, size_t thread) {
+static bool count_cut(void *context, size_t index, size_t thread) {
     Cutting *job = context;
-    const Batch piece = batch_part(job->batch, index * PIECE_ROWS, PIECE_ROWS);
+    const Batch piece = batch_part(job->batch, index * CUT_ROWS, CUT_ROWS);
     return column_try_count(&job->drafts[thread].column, job->rules, job->admitted, &piece);
 }
 
@@ -116,8 +119,8 @@ static bool settle_draft(void *context, size_t index, size_t thread) {
     return column_settle(&job->drafts[index].column, job->rules);
 }
 
-static bool count_in_pieces(Column *column, const Rules *rules, const Admitted *admitted, const Batch *batch,
-                            size_t threads) {
+static bool count_in_cuts(Column *column, const Rules *rules, const Admitted *admitted, const Batch *batch,
+                          size_t threads) {
     /* Sums of weights are rounded, and must not depend on which thread got which rows. */
     threads = batch->weights.data || admitted->fractional ? 1 : MIN(threads, batch->n / MAX_UNCUT_ROWS);
     Cutting job = {.rules = rules, .admitted = admitted, .batch = batch};
@@ -126,7 +129,7 @@ static bool count_in_pieces(Column *column, const Rules *rules, const Admitted *
     for (size_t t = 1; done && t < threads; t++)
         done = column_fork(&job.drafts[t].column, column, rules);
     done = done && column_copy(draft, column) &&
-           threads_run(threads, (batch->n - 1) / PIECE_ROWS + 1, count_piece, &job) &&
+           threads_run(threads, (batch->n - 1) / CUT_ROWS + 1, count_cut, &job) &&
            (threads == 1 || threads_run(threads, threads, settle_draft, &job));
     for (size_t t = 1; t < threads; t++) {
         Column *fork = &job.drafts[t].column;
@@ -146,7 +149,7 @@ bool columns_count_rows(Columns *columns, const Admitted *admitted, const Batch 
         return false;
     const bool done = batch->n <= MAX_UNCUT_ROWS
                           ? column_try_count(column, &columns->rules, admitted, batch)
-                          : count_in_pieces(column, &columns->rules, admitted, batch, threads);
+                          : count_in_cuts(column, &columns->rules, admitted, batch, threads);
     columns_look_over(columns, column, 1);
     return done;
 }

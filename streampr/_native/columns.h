@@ -21,11 +21,18 @@ typedef struct {
     unsigned mark;
 } Kind;
 
-/* Rows that named their column, kept until each column has enough of them to be worth a visit. */
+typedef struct {
+    char *rows, *end, *limit;
+} Tray;
+
+INLINE size_t tray_bytes(const Tray *tray) { return (size_t)((uintptr_t)tray->end - (uintptr_t)tray->rows); }
+
+/* Rows that named their column, kept until the columns have enough of them to be worth a visit. */
 typedef struct {
     Kind kind;
-    size_t n, capacity; /* in rows, and in bytes */
-    char *rows;
+    size_t n, n_trays;
+    size_t unseen; /* the rows since full trays were last looked for */
+    Tray *trays;
 } Staged;
 
 typedef struct {
@@ -78,11 +85,21 @@ bool columns_count_dense(Columns *columns, const Admitted *admitted, Dense dense
 
 /* keyed.c: a column for each row */
 
-/* The labels are codes if `admitted` is NULL. `keys` are int32 or int64, and false may mean a bad one. */
-bool columns_stage(Columns *columns, const Admitted *admitted, const Batch *batch, Input keys, Kind kind,
-                   size_t threads);
-/* The staged rows that staging this many more would have to count first. */
-size_t columns_due(const Columns *columns, size_t rows);
+/* Each row's column, in int32 or int64. With a table it is table[value - first], which must not be 0,
+ * and the last entry stands for all values beyond. */
+typedef struct {
+    Input values;
+    const int32_t *table;
+    size_t n_table;
+    int64_t first;
+} Keys;
+
+/* The labels are codes if `admitted` is NULL. False may also mean a key that has no column. */
+bool columns_stage(Columns *columns, const Admitted *admitted, const Batch *batch, const Keys *keys,
+                   Kind kind, size_t threads);
+/* Whether staging this many more rows will leave the staged ones alone. */
+bool columns_are_patient(const Columns *columns, size_t rows);
+void columns_drop_staged(Columns *columns);
 /* Counts the staged rows. It comes before anything else that reads or changes a column. */
 bool columns_flush(Columns *columns, size_t threads);
 

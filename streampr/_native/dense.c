@@ -4,11 +4,14 @@
  * reserved, and then each column gets its part of each piece. A batch of several slabs goes to a copy.
  */
 #include "columns.h"
+#include "halves.h"
 
 #define SLAB_SCORES ((size_t)1 << 23)
 #define SLAB_ROWS ((size_t)1 << 20)
 /* Neighbouring columns are gathered together, since each alone would fetch every line of the batch. */
 #define TILE_COLUMNS 16
+/* From this many rows, scores of 16 bits are counted in `Halves`. That can fail, and so needs a copy. */
+#define HALVES_FROM ((size_t)1 << 15)
 
 typedef struct {
     size_t n;
@@ -25,6 +28,7 @@ typedef struct {
     Piece *pieces;
     size_t n_pieces, width; /* the columns of a task */
     Totals shared;
+    Halves **halves; /* one for each thread, made when it is needed; or NULL */
     /* Room for what checking finds out, which is handed to the pieces in turn. */
     double *weights;
     int32_t *classes;
@@ -251,6 +255,48 @@ static bool count_columns(void *context, size_t index, size_t thread) {
     return true;
 }
 
+static void count_halves(uint32_t *restrict counts, const Piece *given, size_t c, Totals *totals) {
+    const Piece piece = *given;
+    const uint16_t *scores = (const uint16_t *)column_of(piece.scores, c).data;
+    if (piece.classes && piece.kept) {
+        UNROLLED
+        for (size_t i = 0; i < piece.n; i++)
+            counts[2 * (size_t)scores[piece.kept[i]] + (piece.classes[i] == (int32_t)c)]++;
+    } else if (piece.classes) {
+        UNROLLED
+        for (size_t i = 0; i < piece.n; i++)
+            counts[2 * (size_t)scores[i] + (piece.classes[i] == (int32_t)c)]++;
+    } else {
+        const uint8_t *codes = (const uint8_t *)column_of(piece.codes, c).data;
+        totals->omitted += input_count_omitted(codes, piece.n);
+        for (size_t i = 0; i < piece.n; i++)
+            counts[2 * (size_t)scores[i] + (codes[i] & 1)] += codes[i] <= CODE_POSITIVE;
+    }
+}
+
+static bool count_column_of_halves(void *context, size_t c, size_t thread) {
+    const Slab *slab = context;
+    Column *column = &slab->columns->all[c];
+    Halves **halves = &slab->halves[thread];
+    if (!*halves && !(*halves = calloc(1, sizeof **halves)))
+        return false;
+    for (size_t p = 0; p < slab->n_pieces; p++)
+        count_halves((*halves)->counts, &slab->pieces[p], c, &column->totals);
+    totals_add(&column->totals, &slab->shared);
+    return halves_hand_over(*halves, slab->dense->scores.rows.type, column, &slab->columns->rules);
+}
+
+static bool suits_halves(const Columns *columns, const Dense *dense) {
+    const Input scores = dense->scores.rows;
+    bool suits = (scores.type == TYPE_FLOAT16 || scores.type == TYPE_BFLOAT16) && scores.stride == 2 &&
+                 !dense->weights.rows.data && dense->kind != LABELS_CHECKED &&
+                 dense->parts * dense->rows >= HALVES_FROM &&
+                 !is_flat(dense->scores, columns->rules.n_columns);
+    for (size_t c = 0; suits && c < columns->rules.n_columns; c++)
+        suits = !columns->all[c].squared;
+    return suits;
+}
+
 static bool reserve(Columns *columns, const Batch *like) {
     bool room = true;
     for (size_t c = 0; room && c < columns->rules.n_columns; c++)
@@ -263,7 +309,7 @@ static bool reserve(Columns *columns, const Batch *like) {
 static size_t pieces_a_part(const Dense *dense) { return (dense->rows - 1) / BLOCK + 1; }
 
 static bool count_slab(Columns *columns, const Admitted *admitted, const Dense *dense, size_t start, size_t n,
-                       size_t threads) {
+                       size_t threads, Halves **halves) {
     const size_t n_columns = columns->rules.n_columns, most = n * MIN(dense->rows, BLOCK);
     const size_t classes = dense->kind == LABELS_CLASSES ? most : 0;
     const size_t weights = dense->weights.rows.data ? classes : 0;
@@ -271,7 +317,8 @@ static bool count_slab(Columns *columns, const Admitted *admitted, const Dense *
     double *room = malloc(weights * sizeof(double) + n * sizeof(Piece) + classes * 6 + codes);
     if (!room)
         return false;
-    Slab slab = {columns, admitted, dense, (Piece *)(room + weights), n, .shared.marks = dense->marks};
+    Slab slab = {columns,         admitted, dense, (Piece *)(room + weights), n, .shared.marks = dense->marks,
+                 .halves = halves};
     slab.weights = room;
     slab.classes = (int32_t *)(slab.pieces + n);
     slab.kept = (uint16_t *)(slab.classes + classes);
@@ -284,16 +331,17 @@ static bool count_slab(Columns *columns, const Admitted *admitted, const Dense *
         done = check_piece(&slab, &slab.pieces[p], part, block * BLOCK, &weighed);
         like.n += slab.pieces[p].n;
     }
-    done =
-        done && (!admitted || admitted->fractional || weighed < MAX_WHOLE_SQUARES) && reserve(columns, &like);
-    if (done) {
+    done = done && (!admitted || admitted->fractional || weighed < MAX_WHOLE_SQUARES);
+    threads = MIN(threads, 1 + like.n * n_columns / THREADS_FROM);
+    if (done && halves) {
+        done = threads_run(threads, n_columns, count_column_of_halves, &slab);
+    } else if ((done = done && reserve(columns, &like))) {
         const size_t tile = MIN(TILE_COLUMNS, CACHE_LINE / type_size(dense->scores.rows.type));
-        threads = MIN(threads, 1 + like.n * n_columns / THREADS_FROM);
         slab.width = is_by_row(dense->scores) ? MIN(tile, (n_columns - 1) / threads + 1) : 1;
         threads_run(threads, (n_columns - 1) / slab.width + 1, count_columns, &slab);
         columns->weighed = weighed;
-        columns_look_over(columns, columns->all, n_columns);
     }
+    columns_look_over(columns, columns->all, n_columns);
     free(room);
     return done;
 }
@@ -323,13 +371,16 @@ bool columns_count_dense(Columns *columns, const Admitted *admitted, Dense dense
     const size_t n = dense.parts * pieces_a_part(&dense);
     const size_t step =
         MAX(MIN(SLAB_ROWS, SLAB_SCORES / columns->rules.n_columns) / MIN(dense.rows, BLOCK), 1);
-    if (n <= step)
-        return count_slab(columns, admitted, &dense, 0, n, threads);
+    Halves *own[MAX_THREADS] = {0}, **halves = suits_halves(columns, &dense) ? own : NULL;
+    if (n <= step && !halves)
+        return count_slab(columns, admitted, &dense, 0, n, threads, NULL);
     Columns draft;
     bool done = columns_copy(&draft, columns);
     for (size_t start = 0; done && start < n; start += step)
         done = !(admitted && draft.over) &&
-               count_slab(&draft, admitted, &dense, start, MIN(step, n - start), threads);
+               count_slab(&draft, admitted, &dense, start, MIN(step, n - start), threads, halves);
+    for (size_t t = 0; t < MAX_THREADS; t++)
+        free(own[t]);
     columns_free(done ? columns : &draft);
     if (done)
         *columns = draft;

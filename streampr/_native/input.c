@@ -59,6 +59,8 @@ VECTORISED static const float *convert_to_floats(Input input, size_t n, float *r
     case TYPE_UINT8: CONVERT(uint8_t, gather_uint8, value);
     case TYPE_INT16: CONVERT(int16_t, gather_int16, value);
     case TYPE_UINT16: CONVERT(uint16_t, gather_uint16, value);
+    case TYPE_NARROW_INT32: CONVERT(int32_t, gather_int32, (float)value);
+    case TYPE_NARROW_INT64: CONVERT(int64_t, gather_int64, (float)(int32_t)value);
     case TYPE_FLOAT16: CONVERT(uint16_t, gather_uint16, from_float16(value));
     default: CONVERT(uint16_t, gather_uint16, float_of((uint32_t)value << 16));
     }
@@ -150,6 +152,18 @@ VECTORISED bool input_has_flaws(Input input, size_t n) {
     case TYPE_INT64: ANY(int64_t, gather_int64, uint64_t, ((uint64_t)value + LONGEST_INTEGER) >> 52);
     default: return false;
     }
+}
+
+VECTORISED static bool exceeds_24_bits(Input input, size_t n) {
+    if (input.type == TYPE_INT32)
+        ANY(uint32_t, gather_uint32, uint32_t, (value + (1 << 24)) >> 25);
+    ANY(int64_t, gather_int64, uint64_t, ((uint64_t)value + (1 << 24)) >> 25);
+}
+
+Input input_narrowed(Input input, size_t n) {
+    if ((input.type == TYPE_INT32 || input.type == TYPE_INT64) && !exceeds_24_bits(input, n))
+        input.type = input.type == TYPE_INT32 ? TYPE_NARROW_INT32 : TYPE_NARROW_INT64;
+    return input;
 }
 
 VECTORISED bool input_flag_nans(Input input, size_t n, uint8_t *restrict flags) {

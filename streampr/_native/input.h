@@ -13,6 +13,8 @@ typedef enum {
     TYPE_UINT16,
     TYPE_FLOAT16,
     TYPE_BFLOAT16,
+    TYPE_NARROW_INT32, /* these two come only from input_narrowed() */
+    TYPE_NARROW_INT64,
     TYPE_FLOAT32,
     TYPE_INT32,
     TYPE_UINT32,
@@ -21,7 +23,10 @@ typedef enum {
 } Type;
 
 INLINE size_t type_size(Type type) {
-    return type <= TYPE_UINT8 ? 1 : type <= TYPE_BFLOAT16 ? 2 : type <= TYPE_UINT32 ? 4 : 8;
+    return type <= TYPE_UINT8                                 ? 1
+           : type <= TYPE_BFLOAT16                            ? 2
+           : type <= TYPE_UINT32 && type != TYPE_NARROW_INT64 ? 4
+                                                              : 8;
 }
 
 /* The codes of checked labels, and the marks that rows leave: see _histogram/store.py. */
@@ -93,6 +98,8 @@ typedef struct {
     double wide[BLOCK], weights[BLOCK];
 } Scratch;
 
+/* The same values, in a narrow type if they are long integers that a float32 holds. Those count faster. */
+Input input_narrowed(Input input, size_t n);
 /* Up to BLOCK values of any type: where they lie if they can be used there, and otherwise in `spare`. */
 const double *input_doubles(Input input, size_t n, double *restrict spare);
 /* A *flaw* is a NaN, or an integer too long for input_doubles(). There may be any number of values. */

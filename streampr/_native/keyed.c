@@ -1,15 +1,20 @@
-/* Rows that name their column. They are staged in the order they came, and then dealt out all at once.
+/* Rows that name their column. A visit to a column costs as much as twenty rows, and thousands of columns do
+ * not fit the cache. So rows are first *staged* in a tray for every 64 columns, and a full tray is dealt out.
  *
  * A staged row is a *tag* and a float32 score, in 8 bytes. If the score is wide or there is a weight, the
  * tag, the score and the weight have 8 bytes each. A tag is a column and, in its low byte, a code.
  */
 #include "columns.h"
 
+#define TRAY_COLUMNS 64
+#define TRAY_ROWS (128 * TRAY_COLUMNS)
+
 static size_t row_size(Kind kind) { return kind.weighted ? 24 : kind.wide ? 16 : 8; }
 
-/* A visit to a column costs about as much as twenty rows. */
-static size_t staged_limit(const Columns *columns) {
-    return MIN(MAX(128 * columns->rules.n_columns, (size_t)1 << 15), (size_t)1 << 20);
+/* Among thousands of columns, fewer visits also mean fewer moves of each column's growing memory. */
+static size_t rows_to_deal(const Columns *columns) {
+    const size_t budget = columns->rules.max_bins ? columns->rules.max_bins : SIZE_MAX;
+    return TRAY_ROWS * (columns->staged.n_trays < 16 ? 1 : MAX(MIN(budget / 128, 4), 1));
 }
 
 INLINE uint32_t tag_of(const char *row) {
@@ -18,208 +23,308 @@ INLINE uint32_t tag_of(const char *row) {
     return tag;
 }
 
-INLINE double weight_of(const char *row) { return *(const double *)(row + 16); }
-
 /* Dealing out */
-
-typedef struct {
-    Columns *columns;
-    char *sorted;
-    const size_t *ends;
-    size_t width; /* the columns of a task */
-} Dealing;
-
-static Batch batch_of(const char *rows, size_t n, Kind kind) {
-    const uint32_t one = 1;
-    const ptrdiff_t size = (ptrdiff_t)row_size(kind);
-    return (Batch){n,
-                   {rows + (*(const char *)&one ? 0 : 3), size, TYPE_UINT8},
-                   {rows + (size == 8 ? 4 : 8), size, kind.wide ? TYPE_FLOAT64 : TYPE_FLOAT32},
-                   {kind.weighted ? rows + 16 : NULL, size, TYPE_FLOAT64}};
-}
-
-static void add_totals(Totals *totals, const char *rows, size_t n, Kind kind) {
-    totals->marks |= kind.mark;
-    for (size_t i = 0; kind.weighted && i < n; i++) {
-        const double weight = weight_of(rows + 24 * i);
-        totals->marks |= weight < 0x1p52 && (double)(int64_t)weight != weight ? MARK_FRACTIONAL : 0;
-        totals->squares[tag_of(rows + 24 * i) & 1] += kind.squared ? weight * weight : 0;
-    }
-}
-
-static bool count_columns(void *context, size_t index, size_t thread) {
-    const Dealing *job = context;
-    const Rules *rules = &job->columns->rules;
-    const Kind kind = job->columns->staged.kind;
-    (void)thread;
-    for (size_t c = index * job->width; c < MIN((index + 1) * job->width, rules->n_columns); c++) {
-        const size_t start = c ? job->ends[c - 1] : 0, n = job->ends[c] - start;
-        if (!n)
-            continue;
-        Column *column = &job->columns->all[c];
-        const char *rows = job->sorted + start * row_size(kind);
-        const Batch batch = batch_of(rows, n, kind);
-        add_totals(&column->totals, rows, n, kind);
-        column_count(column, rules, &batch);
-        column_trim(column, rules);
-    }
-    return true;
-}
 
 /* `places` comes as the number of rows before each column's, and leaves as the number up to its end. */
 INLINE void scatter(const char *restrict rows, size_t n, size_t size, size_t *restrict places,
-                    char *restrict sorted) {
-    for (size_t i = 0; i < n; i++) {
-        PREFETCH(sorted + size * places[tag_of(rows + size * MIN(i + 16, n - 1)) >> 8]);
-        memcpy(sorted + size * places[tag_of(rows + size * i) >> 8]++, rows + size * i, size);
-    }
+                    char *restrict to) {
+    UNROLLED
+    for (size_t i = 0; i < n; i++)
+        memcpy(to + size * places[(tag_of(rows + size * i) >> 8) % TRAY_COLUMNS]++, rows + size * i, size);
 }
 
-static bool deal_out(Columns *columns, size_t threads) {
-    Staged *staged = &columns->staged;
-    const size_t n = staged->n, size = row_size(staged->kind), n_columns = columns->rules.n_columns;
-    size_t *places = calloc(n_columns, sizeof *places);
-    char *sorted = malloc(n * size);
-    bool room = places && sorted;
-    for (size_t i = 0; room && i < n; i++)
-        places[tag_of(staged->rows + size * i) >> 8]++;
-    for (size_t c = 0, before = 0; room && c < n_columns; c++) {
-        const Batch like = batch_of(sorted, places[c], staged->kind);
-        room = !like.n || column_reserve(&columns->all[c], &columns->rules, &like);
-        places[c] = before;
-        before += like.n;
+/* Makes a batch with contiguous arrays, which need no more room than the rows. */
+VECTORISED static Batch unpack(const char *restrict rows, size_t n, Kind kind, char *restrict to) {
+    const size_t size = row_size(kind), score_size = kind.wide ? 8 : 4;
+    char *scores = to + 8 * n * kind.weighted, *codes = scores + n * score_size;
+    for (size_t i = 0; size == 8 && i < n; i++) {
+        codes[i] = (char)((const uint32_t *)rows)[2 * i];
+        ((uint32_t *)scores)[i] = ((const uint32_t *)rows)[2 * i + 1];
     }
-    if (room) {
-        if (size == 8)
-            scatter(staged->rows, n, 8, places, sorted);
-        else if (size == 16)
-            scatter(staged->rows, n, 16, places, sorted);
+    for (size_t i = 0; size > 8 && i < n; i++) {
+        codes[i] = (char)tag_of(rows + size * i);
+        if (kind.wide)
+            memcpy(scores + 8 * i, rows + size * i + 8, 8);
         else
-            scatter(staged->rows, n, 24, places, sorted);
-        Dealing job = {columns, sorted, places, 1 + n_columns / 64};
-        threads_run(MIN(threads, 1 + n / THREADS_FROM), (n_columns - 1) / job.width + 1, count_columns, &job);
-        staged->n = 0;
-        columns_look_over(columns, columns->all, n_columns);
+            memcpy(scores + 4 * i, rows + size * i + 8, 4);
+        if (kind.weighted)
+            memcpy(to + 8 * i, rows + size * i + 16, 8);
     }
-    for (size_t c = 0; !room && c < n_columns; c++)
-        column_trim(&columns->all[c], &columns->rules);
-    free(places);
+    return (Batch){n,
+                   {codes, 1, TYPE_UINT8},
+                   {scores, (ptrdiff_t)score_size, kind.wide ? TYPE_FLOAT64 : TYPE_FLOAT32},
+                   {kind.weighted ? to : NULL, 8, TYPE_FLOAT64}};
+}
+
+static void count_dealt(Column *column, const Rules *rules, const Batch *batch, Kind kind) {
+    const double *weights = (const double *)batch->weights.data;
+    column->totals.marks |= kind.mark;
+    for (size_t i = 0; weights && i < batch->n && !(column->totals.marks & MARK_FRACTIONAL); i++)
+        if (weights[i] < 0x1p52 && (double)(int64_t)weights[i] != weights[i])
+            column->totals.marks |= MARK_FRACTIONAL;
+    if (kind.squared)
+        input_add_squares(weights, (const uint8_t *)batch->labels.data, batch->n, column->totals.squares);
+    column_count(column, rules, batch);
+}
+
+typedef struct {
+    Columns *columns;
+    size_t least; /* trays with fewer bytes are left */
+} Dealing;
+
+static bool deal_out(void *context, size_t index, size_t thread) {
+    const Dealing *job = context;
+    const Rules *rules = &job->columns->rules;
+    const Kind kind = job->columns->staged.kind;
+    Tray *tray = &job->columns->staged.trays[index];
+    Column *first = job->columns->all + index * TRAY_COLUMNS;
+    const size_t size = row_size(kind), n = tray_bytes(tray) / size;
+    (void)thread;
+    if (tray_bytes(tray) < job->least)
+        return true;
+    char *sorted = malloc(n * size);
+    if (!sorted)
+        return false;
+    size_t counts[TRAY_COLUMNS] = {0}, places[TRAY_COLUMNS];
+    const char *rows = tray->rows;
+    UNROLLED
+    for (size_t i = 0; i < n; i++)
+        counts[(tag_of(rows + size * i) >> 8) % TRAY_COLUMNS]++;
+    bool done = true;
+    Batch like = unpack(rows, 0, kind, sorted);
+    for (size_t c = 0, before = 0; c < TRAY_COLUMNS; before += counts[c++]) {
+        places[c] = before;
+        done = done && (!(like.n = counts[c]) || column_reserve(first + c, rules, &like));
+    }
+    if (size == 8)
+        scatter(rows, n, 8, places, sorted);
+    else if (size == 16)
+        scatter(rows, n, 16, places, sorted);
+    else
+        scatter(rows, n, 24, places, sorted);
+    for (size_t c = 0; c < TRAY_COLUMNS; c++) {
+        if (counts[c] && done) {
+            const Batch own = unpack(sorted + size * (places[c] - counts[c]), counts[c], kind, tray->rows);
+            count_dealt(first + c, rules, &own, kind);
+        }
+        if (counts[c])
+            column_trim(first + c, rules);
+    }
+    if (done)
+        tray->end = tray->rows;
+    if (done && (job->least == 1 || (size_t)(tray->limit - tray->rows) > 16 * job->least)) {
+        free(tray->rows);
+        *tray = (Tray){0};
+    }
     free(sorted);
-    return room;
+    return done;
+}
+
+/* Deals out the trays that have this many bytes. */
+static bool deal_out_all(Columns *columns, size_t least, size_t threads) {
+    Staged *staged = &columns->staged;
+    size_t due = 0;
+    for (size_t t = 0; t < staged->n_trays; t++)
+        due += tray_bytes(&staged->trays[t]) >= least ? tray_bytes(&staged->trays[t]) : 0;
+    threads = MIN(threads, 1 + due / row_size(staged->kind) / THREADS_FROM);
+    const bool done = threads_run(threads, staged->n_trays, deal_out, &(Dealing){columns, least});
+    staged->n = 0;
+    for (size_t t = 0; t < staged->n_trays; t++)
+        staged->n += tray_bytes(&staged->trays[t]) / row_size(staged->kind);
+    columns_look_over(columns, columns->all, columns->rules.n_columns);
+    return done;
 }
 
 bool columns_flush(Columns *columns, size_t threads) {
-    if (columns->staged.n && !deal_out(columns, threads))
+    if (columns->staged.n && !deal_out_all(columns, 1, threads))
         return false;
-    free(columns->staged.rows);
-    columns->staged = (Staged){0};
+    columns_drop_staged(columns);
     return true;
+}
+
+void columns_drop_staged(Columns *columns) {
+    for (size_t t = 0; t < columns->staged.n_trays; t++)
+        free(columns->staged.trays[t].rows);
+    free(columns->staged.trays);
+    columns->staged = (Staged){0};
 }
 
 /* Staging */
 
-size_t columns_due(const Columns *columns, size_t rows) {
-    return columns->staged.n + rows > staged_limit(columns) ? columns->staged.n : 0;
-}
-
-static bool make_room(Columns *columns, size_t rows, Kind kind, size_t threads) {
+static bool set_out_trays(Columns *columns, Kind kind, size_t threads) {
     Staged *staged = &columns->staged;
     const Kind old = staged->kind;
     const bool alike = old.wide == kind.wide && old.weighted == kind.weighted &&
                        old.squared == kind.squared && old.mark == kind.mark;
-    if (staged->n && (!alike || columns_due(columns, rows)) && !deal_out(columns, threads))
+    if (!alike && !columns_flush(columns, threads))
         return false;
     staged->kind = kind;
-    const size_t needed = staged->n + rows;
-    if (needed <= staged->capacity / row_size(kind))
-        return true;
-    const size_t capacity = MAX(needed, MIN(2 * needed, staged_limit(columns))) * row_size(kind);
-    char *grown = needed <= SIZE_MAX / 32 ? realloc(staged->rows, capacity) : NULL;
-    if (grown) {
-        staged->rows = grown;
-        staged->capacity = capacity;
-    }
+    const size_t n = (columns->rules.n_columns + TRAY_COLUMNS - 1) / TRAY_COLUMNS;
+    Tray *trays = n > staged->n_trays ? realloc(staged->trays, n * sizeof *trays) : staged->trays;
+    if (!trays)
+        return false;
+    for (staged->trays = trays; staged->n_trays < n; staged->n_trays++)
+        trays[staged->n_trays] = (Tray){0};
+    return true;
+}
+
+RARE bool widen(Tray *tray, size_t size) {
+    const size_t used = tray_bytes(tray), rows = ((uintptr_t)tray->limit - (uintptr_t)tray->rows) / size;
+    const size_t wanted = rows < TRAY_ROWS ? MAX(4 * rows, 10) : 2 * rows;
+    char *grown = wanted <= SIZE_MAX / 32 ? realloc(tray->rows, wanted * size) : NULL;
+    if (grown)
+        *tray = (Tray){grown, grown + used, grown + wanted * size};
     return grown != NULL;
 }
 
-INLINE int64_t key_at(Input keys, size_t i) {
-    const char *key = input_from(keys, i).data;
-    return keys.type == TYPE_INT32 ? *(const int32_t *)key : *(const int64_t *)key;
-}
-
-/* False if a key is no column. */
-VECTORISED static bool make_tags(Input keys, const Block *block, size_t n_columns, uint32_t *restrict tags) {
-    const uint8_t *codes = block->labels;
-    const size_t n = block->n;
-    if (keys.type == TYPE_INT32 && keys.stride == sizeof(int32_t)) {
-        const uint32_t *values = (const uint32_t *)keys.data;
-        uint32_t highest = 0;
-        for (size_t i = 0; i < n; i++) {
-            highest = MAX(highest, values[i]);
-            tags[i] = values[i] << 8 | codes[i];
-        }
-        return highest < n_columns;
-    }
-    uint64_t highest = 0;
-    for (size_t i = 0; i < n; i++) {
-        highest = MAX(highest, (uint64_t)key_at(keys, i));
-        tags[i] = (uint32_t)key_at(keys, i) << 8 | codes[i];
-    }
-    return highest < n_columns;
-}
-
-/* Writes the rows that count, and returns where they end. */
-VECTORISED static char *append(char *restrict to, const Block *block, const uint32_t *restrict tags,
-                               size_t size) {
+VECTORISED static void pack(const Block *block, const uint32_t *restrict tags, size_t size,
+                            char *restrict to) {
     const Block rows = *block;
-    if (size == 8 && !input_has_skipped(rows.labels, rows.n)) {
-        for (size_t i = 0; i < rows.n; i++) {
-            memcpy(to + 8 * i, &tags[i], 4);
-            memcpy(to + 8 * i + 4, &rows.narrow[i], 4);
-        }
-        return to + 8 * rows.n;
+    for (size_t i = 0; size == 8 && i < rows.n; i++) {
+        ((uint32_t *)to)[2 * i] = tags[i];
+        memcpy((uint32_t *)to + 2 * i + 1, &rows.narrow[i], 4);
     }
-    for (size_t i = 0; i < rows.n; i++) {
+    for (size_t i = 0; size > 8 && i < rows.n; i++, to += size) {
         memcpy(to, &tags[i], 4);
         if (rows.narrow)
-            memcpy(to + (size == 8 ? 4 : 8), &rows.narrow[i], 4);
+            memcpy(to + 8, &rows.narrow[i], 4);
         else
             memcpy(to + 8, &rows.wide[i], 8);
         if (rows.weights)
             memcpy(to + 16, &rows.weights[i], 8);
-        to += rows.labels[i] <= CODE_POSITIVE ? size : 0;
     }
-    return to;
 }
 
-bool columns_stage(Columns *columns, const Admitted *admitted, const Batch *given, Input keys, Kind kind,
-                   size_t threads) {
-    Batch batch = *given;
-    uint8_t *codes = admitted ? malloc(batch.n + 1) : NULL;
+/* Returns how many rows it got through, which is fewer than all if there is no memory. */
+INLINE size_t append(Tray *trays, const char *restrict rows, size_t n, size_t size, bool may_skip) {
+    UNROLLED
+    for (size_t i = 0; i < n; i++) {
+        const uint32_t tag = tag_of(rows + size * i);
+        Tray *tray = &trays[(tag >> 8) / TRAY_COLUMNS];
+        if (UNLIKELY(tray->end == tray->limit) && !widen(tray, size))
+            return i;
+        char *to = tray->end;
+        tray->end = to + (may_skip && tag & CODE_SKIPPED ? 0 : size);
+        PREFETCH(to + CACHE_LINE);
+        memcpy(to, rows + size * i, size);
+    }
+    return n;
+}
+
+INLINE size_t append_to_one(Tray *tray, const Block *block, const uint32_t *tags, size_t size) {
+    while ((uintptr_t)tray->limit - (uintptr_t)tray->end < block->n * size)
+        if (!widen(tray, size))
+            return 0;
+    pack(block, tags, size, tray->end);
+    tray->end += block->n * size;
+    return block->n;
+}
+
+/* The values less `first`, or `beyond` for those that are not below it then. */
+#define CLAMP(type)                                                                                          \
+    for (size_t i = 0; i < n; i++) {                                                                         \
+        const type value = values.stride == sizeof(type) ? ((const type *)values.data)[i]                    \
+                                                         : *(const type *)input_from(values, i).data;        \
+        tags[i] = (uint32_t)MIN((uint64_t)value - first, beyond);                                            \
+    }
+
+/* Puts each row's column above the code in its tag. False if a key has no column. */
+VECTORISED static bool find_columns(const Keys *keys, size_t start, size_t n, size_t n_columns,
+                                    const uint8_t *restrict codes, uint32_t *restrict tags) {
+    const Input values = input_from(keys->values, start);
+    const int32_t *table = keys->table;
+    const uint64_t first = (uint64_t)keys->first, beyond = table ? keys->n_table - 1 : n_columns;
+    if (values.type == TYPE_INT32) {
+        CLAMP(int32_t)
+    } else {
+        CLAMP(int64_t)
+    }
+    if (table) {
+        UNROLLED
+        for (size_t i = 0; i < n; i++)
+            tags[i] = (uint32_t)table[tags[i]];
+    }
+    uint32_t lowest = UINT32_MAX, highest = 0;
+    for (size_t i = 0; i < n; i++) {
+        lowest = MIN(lowest, tags[i]);
+        highest = MAX(highest, tags[i]);
+        tags[i] = tags[i] << 8 | codes[i];
+    }
+    return highest < n_columns && (lowest || !table);
+}
+
+static bool make_tags(const Columns *columns, const Admitted *admitted, const Batch *batch, const Keys *keys,
+                      uint32_t *tags) {
+    const size_t n_columns = columns->rules.n_columns;
     Totals totals = {0};
-    bool done = !admitted || codes;
-    for (size_t start = 0; admitted && done && start < batch.n; start += BLOCK)
-        done = input_check(admitted, given, start, codes + start, &totals);
-    if (admitted)
-        batch.labels = (Input){(const char *)codes, 1, TYPE_UINT8};
-    done = done && make_room(columns, MAX(batch.n, 1), kind, threads);
-    Staged *staged = &columns->staged;
-    const size_t size = row_size(kind);
-    char *end = done ? staged->rows + staged->n * size : NULL;
-    for (size_t start = 0; done && start < batch.n; start += BLOCK) {
+    for (size_t start = 0; start < batch->n; start += BLOCK) {
+        const Batch rows = batch_part(batch, start, BLOCK);
         Scratch scratch;
-        uint32_t tags[BLOCK];
+        if ((admitted && !input_check(admitted, batch, start, scratch.labels, &totals)) ||
+            !find_columns(keys, start, rows.n, n_columns,
+                          admitted ? scratch.labels : input_block(&rows, 0, &scratch).labels, tags + start))
+            return false;
+    }
+    return true;
+}
+
+static bool append_all(Staged *staged, Batch batch, const uint32_t *tags, bool may_skip) {
+    const size_t size = row_size(staged->kind);
+    /* The blocks' labels are not used, as the tags have the codes. */
+    batch.labels = (Input){(const char *)tags, 1, TYPE_UINT8};
+    for (size_t start = 0, taken; start < batch.n; start += BLOCK) {
+        Scratch scratch;
+        uint64_t room[3 * BLOCK];
         const Block block = input_block(&batch, start, &scratch);
-        if ((done = make_tags(input_from(keys, start), &block, columns->rules.n_columns, tags)))
-            end = append(end, &block, tags, size);
+        if (staged->n_trays == 1 && !may_skip) {
+            taken = append_to_one(staged->trays, &block, tags + start, size);
+        } else {
+            pack(&block, tags + start, size, (char *)room);
+            taken = size == 8 && !may_skip ? append(staged->trays, (char *)room, block.n, 8, false)
+                    : size == 8            ? append(staged->trays, (char *)room, block.n, 8, true)
+                    : size == 16           ? append(staged->trays, (char *)room, block.n, 16, true)
+                                           : append(staged->trays, (char *)room, block.n, 24, true);
+        }
+        if (taken < block.n) {
+            for (size_t i = 0; i < start + taken; i++)
+                staged->trays[(tags[i] >> 8) / TRAY_COLUMNS].end -= tags[i] & CODE_SKIPPED ? 0 : size;
+            return false;
+        }
     }
+    return true;
+}
+
+VECTORISED static size_t count_skipped(const uint32_t *tags, size_t n) {
+    size_t skipped = 0;
+    for (size_t i = 0; i < n; i++)
+        skipped += tags[i] / CODE_SKIPPED % 2;
+    return skipped;
+}
+
+bool columns_stage(Columns *columns, const Admitted *admitted, const Batch *batch, const Keys *keys,
+                   Kind kind, size_t threads) {
+    Staged *staged = &columns->staged;
+    uint32_t *tags = malloc(batch->n * sizeof *tags + 1);
+    bool done = tags && make_tags(columns, admitted, batch, keys, tags);
+    const size_t skipped = done ? count_skipped(tags, batch->n) : 0;
+    done = done && set_out_trays(columns, kind, threads) && append_all(staged, *batch, tags, skipped);
     if (done) {
-        const size_t n = (size_t)(end - staged->rows) / size;
-        for (size_t i = 0; n - staged->n < batch.n && i < batch.n; i++)
-            if (*input_from(batch.labels, i).data == CODE_OMITTED)
-                columns->all[key_at(keys, i)].totals.omitted++;
-        staged->n = n;
+        for (size_t i = 0; skipped && i < batch->n; i++)
+            if ((uint8_t)tags[i] == CODE_OMITTED)
+                columns->all[tags[i] >> 8].totals.omitted++;
+        staged->n += batch->n - skipped;
+        staged->unseen += batch->n;
     }
-    free(codes);
+    free(tags);
+    /* Only housekeeping: the trays can wait. */
+    if (done && !columns_are_patient(columns, 0)) {
+        staged->unseen = 0;
+        deal_out_all(columns, rows_to_deal(columns) * row_size(kind), threads);
+    }
     return done;
+}
+
+/* Looking takes a moment for every tray, and if columns are held for every column. */
+bool columns_are_patient(const Columns *columns, size_t rows) {
+    return columns->staged.unseen + rows < TRAY_ROWS / 4 + 4 * columns->rules.n_columns;
 }

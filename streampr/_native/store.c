@@ -327,7 +327,7 @@ static PyMethodDef methods[] = {
     {"try_add", FAST(store_try_add)},
     {"try_add_unlocked", FAST(store_try_add_unlocked)},
     {"try_add_channels", FAST(store_try_add_channels)},
-    {"try_add_keyed", FAST(store_try_add_keyed)},
+    {"try_add_keyed", store_try_add_keyed, METH_VARARGS, NULL},
     {"grow", store_grow, METH_O, NULL},
     {"absorb", store_absorb, METH_VARARGS, NULL},
     {"note", store_note, METH_VARARGS, NULL},

@@ -41,7 +41,7 @@ PyObject *store_admit(PyObject *self, PyObject *args);
 PyObject *store_try_add(PyObject *self, PyObject *const *args, Py_ssize_t n_args);
 PyObject *store_try_add_unlocked(PyObject *self, PyObject *const *args, Py_ssize_t n_args);
 PyObject *store_try_add_channels(PyObject *self, PyObject *const *args, Py_ssize_t n_args);
-PyObject *store_try_add_keyed(PyObject *self, PyObject *const *args, Py_ssize_t n_args);
+PyObject *store_try_add_keyed(PyObject *self, PyObject *args);
 
 bool is_level(int level);
 

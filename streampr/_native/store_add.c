@@ -3,8 +3,10 @@
 
 /* Ctrl-C must wait for a call, so longer batches are left to the caller to cut. */
 #define MAX_SCORES ((size_t)1 << 28)
+/* Staging copies the whole batch. */
+#define MAX_STAGED_ROWS ((size_t)1 << 20)
 
-enum { LABELS, SCORES, WEIGHTS, KEYS };
+enum { LABELS, SCORES, WEIGHTS, KEYS, TABLE };
 
 /* Arrays of one shape, each walked by one stride. */
 static bool as_batch(const Array *arrays, Batch *batch) {
@@ -17,10 +19,11 @@ static bool as_batch(const Array *arrays, Batch *batch) {
             (arrays_agree(labels, weights) && array_walk(weights, 0, &batch->weights, &batch->n)));
 }
 
-static bool as_keys(const Array *arrays, Input *keys) {
+static bool as_keys(const Array *arrays, Keys *keys) {
     size_t n;
+    *keys = (Keys){0};
     return (arrays[KEYS].type == TYPE_INT32 || arrays[KEYS].type == TYPE_INT64) &&
-           arrays_agree(&arrays[LABELS], &arrays[KEYS]) && array_walk(&arrays[KEYS], 0, keys, &n);
+           arrays_agree(&arrays[LABELS], &arrays[KEYS]) && array_walk(&arrays[KEYS], 0, &keys->values, &n);
 }
 
 /* The array must have the shape of the scores, with the axis of the columns or without it. */
@@ -60,11 +63,12 @@ static bool count_dense(Store *self, const Admitted *admitted, const Dense *dens
     return done;
 }
 
-static bool stage(Store *self, const Admitted *admitted, const Batch *batch, Input keys, unsigned mark,
+static bool stage(Store *self, const Admitted *admitted, const Batch *batch, const Keys *keys, unsigned mark,
                   bool squared) {
     const bool weighted = batch->weights.data != NULL;
     const Kind kind = {!input_is_narrow(batch), weighted, weighted && squared, mark};
-    const Work work = store_begin(self, batch->n + columns_due(&self->columns, batch->n));
+    const size_t due = columns_are_patient(&self->columns, batch->n) ? 0 : self->columns.staged.n;
+    const Work work = store_begin(self, batch->n + due);
     const bool done = columns_stage(&self->columns, admitted, batch, keys, kind, work.threads);
     store_end(self, work);
     return done;
@@ -108,7 +112,7 @@ PyObject *store_add_keyed(PyObject *object, PyObject *args) {
     int squared;
     Array arrays[4];
     Batch batch;
-    Input keys;
+    Keys keys;
     if (!PyArg_ParseTuple(args, "OOOOIpO", &given[LABELS], &given[SCORES], &given[WEIGHTS], &given[KEYS],
                           &mark, &squared, &ledger))
         return NULL;
@@ -116,7 +120,7 @@ PyObject *store_add_keyed(PyObject *object, PyObject *args) {
         return added(object, false, false, ledger);
     const bool fits = store_is_free(self) && arrays[LABELS].type == TYPE_UINT8 && as_batch(arrays, &batch) &&
                       as_keys(arrays, &keys);
-    const bool done = fits && stage(self, NULL, &batch, keys, mark, squared);
+    const bool done = fits && stage(self, NULL, &batch, &keys, mark, squared);
     arrays_release(arrays, 4);
     return added(object, fits, done, ledger);
 }
@@ -167,6 +171,7 @@ static bool try_rows(Store *self, const Array *arrays, bool locked) {
     if (!as_batch(arrays, &batch) || !may_count(self, locked, batch.n) || !is_binary(self))
         return false;
     const Work work = store_begin(self, batch.n);
+    batch.scores = input_narrowed(batch.scores, batch.n);
     const bool done = columns_count_rows(&self->columns, &self->admitted, &batch, work.threads);
     store_end(self, work);
     return done;
@@ -219,18 +224,32 @@ PyObject *store_try_add_channels(PyObject *self, PyObject *const *args, Py_ssize
     return try_add((Store *)self, args, n_args, true, true);
 }
 
-PyObject *store_try_add_keyed(PyObject *object, PyObject *const *args, Py_ssize_t n_args) {
+static bool as_table(const Array *table, Keys *keys) {
+    keys->table = (const int32_t *)table->data;
+    if (!table->data || table->ndim != 1)
+        return !table->data;
+    keys->n_table = (size_t)table->shape[0];
+    return table->type == TYPE_INT32 && table->strides[0] == sizeof(int32_t) &&
+           keys->n_table - 1 < UINT32_MAX;
+}
+
+PyObject *store_try_add_keyed(PyObject *object, PyObject *args) {
     Store *self = (Store *)object;
-    if (n_args != 3)
-        return PyErr_Format(PyExc_TypeError, "this takes 3 arguments");
-    Array arrays[4];
+    PyObject *given[5] = {[WEIGHTS] = Py_None, [TABLE] = Py_None};
+    long long first = 0;
+    Array arrays[5];
     Batch batch;
-    Input keys;
-    if (!arrays_open(arrays, (PyObject *[]){args[0], args[1], Py_None, args[2]}, 4))
+    Keys keys;
+    if (!PyArg_ParseTuple(args, "OOO|LO", &given[LABELS], &given[SCORES], &given[KEYS], &first,
+                          &given[TABLE]))
+        return NULL;
+    if (!arrays_open(arrays, given, 5))
         Py_RETURN_FALSE;
-    const bool done = as_batch(arrays, &batch) && as_keys(arrays, &keys) && may_count(self, true, batch.n) &&
+    const bool fits = as_batch(arrays, &batch) && as_keys(arrays, &keys) && as_table(&arrays[TABLE], &keys);
+    keys.first = first;
+    const bool done = fits && batch.n <= MAX_STAGED_ROWS && may_count(self, true, batch.n) &&
                       self->admits == ADMITS_BINARY &&
-                      stage(self, &self->admitted, &batch, keys, mark_of(batch.scores.type), false);
-    arrays_release(arrays, 4);
+                      stage(self, &self->admitted, &batch, &keys, mark_of(batch.scores.type), false);
+    arrays_release(arrays, 5);
     return tried(self, done);
 }

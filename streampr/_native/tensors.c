@@ -43,7 +43,7 @@ static void find_torch(void) {
     Py_XDECREF(type);
 }
 
-static Type type_of(const Description *tensor) {
+static Type tensor_type_of(const Description *tensor) {
     static const Type types[][4] = {
         [DLPACK_INT] = {TYPE_INT8, TYPE_INT16, TYPE_INT32, TYPE_INT64},
         [DLPACK_UINT] = {TYPE_UINT8, TYPE_UINT16, TYPE_UINT32},
@@ -58,7 +58,7 @@ static Type type_of(const Description *tensor) {
 }
 
 static bool read_description(Array *array, const Description *tensor) {
-    array->type = type_of(tensor);
+    array->type = tensor_type_of(tensor);
     if (tensor->device_type != DLPACK_HOST || array->type == TYPE_NONE || !tensor->data ||
         tensor->ndim > MAX_AXES || (tensor->ndim && !tensor->strides))
         return false;

@@ -144,8 +144,19 @@ def test_a_bad_last_row_changes_nothing(use_kernel, task, n):
 @pytest.mark.parametrize("task", ["binary", "multiclass"])
 def test_long_integers_are_counted_exactly_or_refused(both, task):
     y, s = rows(task, 40, 2, "i8")
-    y[:] = 1
-    for extreme in (2**51 - 1, 2**51, -(2**51), -(2**51) - 1, 2**53, -(2**63)):
+    y[:], s = 1, s >> 12
+    for extreme in (
+        2**24 - 1,
+        2**24 + 1,
+        -(2**24),
+        -(2**24) - 1,
+        2**51 - 1,
+        2**51,
+        -(2**51),
+        -(2**51) - 1,
+        2**53,
+        -(2**63),
+    ):
         s.flat[-1] = extreme
         both(maker(task, 2), in_batches(y, s, cuts=[9]))
     s.flat[-1] = 2**53 + 1
@@ -210,6 +221,21 @@ def test_classes_on_the_second_axis(both, task, places):
                 accumulator.update(*given)
 
         assert both(maker(task, 19), feed, feed_rows) <= (task == "multilabel") or layout is cropped
+
+
+@pytest.mark.parametrize("task", ["multiclass", "multilabel"])
+@pytest.mark.parametrize("max_bins", [200, None])
+def test_long_columns_of_16_bit_scores(both, task, max_bins):
+    y, s = rows(task, 2**16, 3, "f2")
+    s[:, 0] = np.arange(2**16, dtype=np.uint16).view("f2")
+    y[:2000], s[:2000, 1:] = 1, -0.0
+    s = np.asfortranarray(s)
+
+    def feed(accumulator):
+        for rows in (slice(9), slice(None), slice(9), slice(100, None)):
+            accumulator.update(y[rows], s[rows])
+
+    assert both(maker(task, 3, max_bins=max_bins, pinned_thresholds=[0.3]), feed) <= 1
 
 
 # Measures
