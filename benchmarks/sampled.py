@@ -28,4 +28,6 @@ class Review(NamedTuple):
     def average_precision(self):
         recall = (np.arange(100_000) + 0.5) / 100_000
         false_rate = ndtr(ndtri(recall) - self.separation)
-        return np.mean(self.prevalence * recall / (self.prevalence * recall + (1 - self.prevalence) * false_rate))
+        return np.mean(
+            self.prevalence * recall / (self.prevalence * recall + (1 - self.prevalence) * false_rate)
+        )

@@ -55,9 +55,19 @@ def test_error_and_width(report, data, max_bins, error, width):
             assert lower <= truth <= upper
             errors[name, how], widths[name, how] = abs(accumulator.average_precision() - truth), upper - lower
     cluster = {key: widths.pop(key) for key in list(widths) if key[0] == "cluster"}
-    for what, found, limit in (("error", errors, error), ("width", widths, width), ("width on `cluster`", cluster, 1e-2)):
+    for what, found, limit in (
+        ("error", errors, error),
+        ("width", widths, width),
+        ("width on `cluster`", cluster, 1e-2),
+    ):
         worst = max(found, key=found.get)
-        report(f"adaptive, {max_bins:,} bins: worst {what}", found[worst], "", at_most=limit, detail=", ".join(worst))
+        report(
+            f"adaptive, {max_bins:,} bins: worst {what}",
+            found[worst],
+            "",
+            at_most=limit,
+            detail=", ".join(worst),
+        )
 
 
 @pytest.mark.parametrize("max_bins", [65_536, 4096])
@@ -86,12 +96,23 @@ def test_labels_with_few_bins(report):
             accumulator.update(y[start : start + 2048], scores[start : start + 2048])
         results.append(accumulator.average_precision(None))
     plain, adaptive = (np.nanmax(np.abs(each - results[0])) for each in results[1:])
-    report("256 bins, 10 positives: worst error of 200 labels, adaptive", adaptive, "", detail=f"{plain:.2g} without")
+    report(
+        "256 bins, 10 positives: worst error of 200 labels, adaptive",
+        adaptive,
+        "",
+        detail=f"{plain:.2g} without",
+    )
 
 
 @pytest.mark.parametrize(
     "review",
-    [Review(20_000, 0.01, 2.5, 2), Review(100_000, 0.01, 2.1, 2.5), Review(200_000, 0.01, 3, 2), Review(20_000, 0.2, 1.5, 1.6), Review(1_000_000, 0.01, 2.1, 2.7)],
+    [
+        Review(20_000, 0.01, 2.5, 2),
+        Review(100_000, 0.01, 2.1, 2.5),
+        Review(200_000, 0.01, 3, 2),
+        Review(20_000, 0.2, 1.5, 1.6),
+        Review(1_000_000, 0.01, 2.1, 2.7),
+    ],
 )
 def test_sampled_labels(report, review):
     rng, results = np.random.default_rng(0), []
@@ -100,6 +121,17 @@ def test_sampled_labels(report, review):
         accumulator.update(*review.draw(rng))
         results.append((accumulator.average_precision(), *accumulator.average_precision_ci()))
     estimates, lower, upper = np.array(results).T
-    truth, name = review.average_precision(), f"1% audit, {review.rows:,} rows, {review.prevalence:.0%} positive"
-    report(f"{name}: coverage", 100 * np.mean((lower <= truth) & (truth <= upper)), "%", at_least=92, at_most=97)
-    report(f"{name}: width", np.mean(upper - lower) / (3.92 * estimates.std()), "× the true one", at_least=0.85, at_most=1.15)
+    truth, name = (
+        review.average_precision(),
+        f"1% audit, {review.rows:,} rows, {review.prevalence:.0%} positive",
+    )
+    report(
+        f"{name}: coverage", 100 * np.mean((lower <= truth) & (truth <= upper)), "%", at_least=92, at_most=97
+    )
+    report(
+        f"{name}: width",
+        np.mean(upper - lower) / (3.92 * estimates.std()),
+        "× the true one",
+        at_least=0.85,
+        at_most=1.15,
+    )

@@ -13,6 +13,7 @@ __all__ = [
     "Comparison",
     "Curve",
     "GroupedPRAccumulator",
+    "DetectionAccumulator",
     "InputError",
     "Interval",
     "MulticlassPRAccumulator",
@@ -20,6 +21,7 @@ __all__ = [
     "OperatingPoint",
     "PRAccumulator",
     "PairedPRAccumulator",
+    "PairedRankingAccumulator",
     "RankingAccumulator",
     "RollingPRAccumulator",
     "UndefinedMetricWarning",
@@ -44,16 +46,18 @@ for _class in (Comparison, Curve, Interval, OperatingPoint):
 
 # The other accumulators load on first use, which keeps ``import streampr`` quick.
 if _typing.TYPE_CHECKING:
+    from ._accumulators.detection import DetectionAccumulator
     from ._accumulators.grouped import GroupedPRAccumulator
     from ._accumulators.many import MulticlassPRAccumulator, MultilabelPRAccumulator
     from ._accumulators.paired import PairedPRAccumulator
+    from ._accumulators.paired_ranking import PairedRankingAccumulator
     from ._accumulators.ranking import RankingAccumulator
     from ._accumulators.rolling import RollingPRAccumulator
 else:
 
     def __getattr__(name: str) -> _typing.Any:
         for kind, (_, class_name) in _accumulators.CLASSES.items():
-            if name == class_name:
+            if name == class_name and name in __all__:
                 return globals().setdefault(name, _accumulators.find_class(kind))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 

@@ -1,5 +1,9 @@
 """The C kernel, built from ``_native/``. ``_histogram/store.py`` gives the contract of a store."""
 
+from typing import Any
+
+from numpy.typing import NDArray
+
 from ._histogram import store
 from ._histogram.grid import Floats, Keys
 
@@ -11,3 +15,26 @@ def step_ap(
 def moments(
     level: int, keys: Keys, positive: Floats, negative: Floats, pins: Keys, /
 ) -> tuple[float, ...]: ...
+def match(
+    detections: Keys,
+    truths: Keys,
+    ious: Floats,
+    thresholds: Floats,
+    ignored: NDArray[Any],
+    crowds: NDArray[Any],
+    outcomes: NDArray[Any],
+    /,
+) -> None: ...
+def measure_queries(
+    codes: NDArray[Any],
+    scores: NDArray[Any],
+    grades: Floats,
+    edges: Keys,
+    unretrieved: Floats,
+    unretrieved_edges: NDArray[Any],
+    ks: Floats,
+    discounts: Floats,
+    counts: Keys,
+    values: Floats,
+    /,
+) -> None: ...

@@ -232,7 +232,9 @@ class HistogramAccumulator(Mergeable):
 def encode_states(states: Sequence[State], options: Options, plain: bool) -> tuple[dict[str, Any], bytes]:
     if plain:
         states, options = [state.plain() for state in states], options._replace(adaptive=False)
-    return options.header(), b"".join(map(codec.encode, states))
+    # The field is there to make it a state of version 2.
+    squared = {"squares": True} if any(state.squares for state in states) else {}
+    return options.header() | squared, b"".join(map(codec.encode, states))
 
 
 def decode_states(body: Reader, options: Options, count: int) -> list[State]:

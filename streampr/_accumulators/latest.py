@@ -29,6 +29,7 @@ from .._histogram import (
 )
 from .._input import Options
 from .._measures import Counts
+from .base import encode_states
 
 MAX_EXACT_SIZE = 100_000
 PANES = 64
@@ -113,8 +114,8 @@ class LatestRows(NamedTuple):
     def states(self) -> list[State]:
         return self.add_to(_new_histogram(self.options)).states()
 
-    def encode(self) -> bytes:
-        return _ROW_COUNT.pack(self.n_rows) + self._rows().tobytes()
+    def encode(self, plain: bool) -> tuple[dict[str, Any], bytes]:
+        return self.options.header(), _ROW_COUNT.pack(self.n_rows) + self._rows().tobytes()
 
     def decoded(self, body: Reader) -> LatestRows:
         (count,) = body.unpack(_ROW_COUNT)
@@ -196,9 +197,10 @@ class LatestPanes(NamedTuple):
     def states(self) -> list[State]:
         return [*self._unexpired(), self.waiting.add_to(self.current.copy()).state()]
 
-    def encode(self) -> bytes:
+    def encode(self, plain: bool) -> tuple[dict[str, Any], bytes]:
         states = self.states()
-        return _PANE_COUNTS.pack(len(states) - 1, self.filled) + b"".join(map(codec.encode, states))
+        header, body = encode_states(states, self.options, plain)
+        return header, _PANE_COUNTS.pack(len(states) - 1, self.filled) + body
 
     def decoded(self, body: Reader) -> LatestPanes:
         count, filled = body.unpack(_PANE_COUNTS)
@@ -207,7 +209,7 @@ class LatestPanes(NamedTuple):
         states = []
         for rows in [self.pane_rows] * count + [filled]:
             state = codec.decode(body, self.options.max_bins, self.options.pinned_thresholds)
-            require(not (state.missed or state.omitted), "a pane has missed or omitted rows")
+            require(not (state.missed or state.omitted or state.adaptive), "a pane holds what no rows give")
             total = state.total()
             possible = len(state.keys) <= rows and (
                 total == rows if Counts(state).is_unweighted else total > 0

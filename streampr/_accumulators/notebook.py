@@ -15,6 +15,11 @@ _NAMES = {
     "micro_average_precision": "Average precision, micro",
     "weighted_average_precision": "Average precision, weighted",
     "mean_average_precision": "Mean average precision",
+    "map": "Mean average precision",
+    "map_50": "At IoU 0.5",
+    "map_75": "At IoU 0.75",
+    "n_images": "Images",
+    "n_truths": "True objects",
     "precision_at": "Precision at",
     "recall_at": "Recall at",
     "roc_auc": "ROC AUC",
@@ -43,7 +48,7 @@ def _shown(key: str, value: Any) -> str:
     return f"{value:,.12g}" if key == "size" or key.startswith("n_") else f"{value:.6g}"
 
 
-def _rows(summary: dict[str, Any], options: Options) -> Iterator[tuple[str, str]]:
+def _rows(summary: dict[str, Any], options: Options | None) -> Iterator[tuple[str, str]]:
     for key, name in _NAMES.items():
         if key not in summary or (key in _ONLY_IF_ANY and not summary[key]):
             continue
@@ -53,17 +58,15 @@ def _rows(summary: dict[str, Any], options: Options) -> Iterator[tuple[str, str]
                 yield f"{name} {', '.join(values)}", ", ".join(_shown(key, each) for each in values.values())
             continue
         shown = _shown(key, summary[key])
-        if summary.get(f"{key}_lower") is not None and not summary["exact"]:
+        if summary.get(f"{key}_lower") is not None and not summary.get("exact"):
             shown += f" (bounds {summary[f'{key}_lower']:.6g} to {summary[f'{key}_upper']:.6g})"
         yield (f"{name}, macro" if key == "average_precision" and "micro_" + key in summary else name), shown
-    if options.pos_label is not None:
+    if options and options.pos_label is not None:
         yield "Positive label", str(options.pos_label)[:_MAX_LABEL]
 
 
 class Displayed:
-    """Gives both to a class that has options and a summary."""
-
-    _options: Options
+    """Gives both to a class that has a summary."""
 
     def summary(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -83,7 +86,7 @@ class Displayed:
         rows = "".join(
             f'<tr><th style="text-align:left">{escape(name)}</th>'
             f'<td style="text-align:left;max-width:36em">{escape(value)}</td></tr>'
-            for name, value in _rows(self.summary(), self._options)
+            for name, value in _rows(self.summary(), getattr(self, "_options", None))
         )
         # The classes keep MathJax from reading a label's dollar signs as a formula.
         caption = f"<caption>{escape(type(self).__name__)}</caption>"

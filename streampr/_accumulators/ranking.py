@@ -1,83 +1,52 @@
-"""``RankingAccumulator``: means over queries, in constant memory.
-
-Each query's measures are added as whole multiples of 2^-128. Such sums are exact, so the bytes depend
-only on which queries were seen. docs/format.md gives the stored layout.
-"""
+"""``RankingAccumulator``: means over queries, in constant memory. Their order does not show."""
 
 from __future__ import annotations
 
-import math
-import operator
-import struct
-from collections.abc import Iterable, Sequence
-from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-import numpy as np
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 from .._errors import InputTypeError, InputValueError
-from .._histogram import Floats, Histogram, Reader, State, require
-from .._input import BinaryLabels, Label, NanPolicy, Rules, Source, checked_options, whole_number
-from .._measures import Counts, defined, ranking, warn_undefined
+from .._histogram import Floats, Reader, require
+from .._input import (
+    BinaryLabels,
+    Label,
+    NanPolicy,
+    Options,
+    arguments,
+    checked_options,
+    queries,
+    whole_number,
+)
+from .._measures import Interval, defined, means, ranking, warn_undefined
 from .base import Mergeable
 from .guarded import Guarded
-from .intake import Intake
 from .locks import new_lock
 from .notebook import Displayed
+from .query_totals import QueryTotals, checked_ks, column_of, measured
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-MAX_KS = 1_000
-MAX_DOCUMENTS = 2**53
-_UNIT = 2**128
-_SUM_BYTES = 24
-_COUNTS = struct.Struct("<5Q")
 _LABEL_OPTIONS = ("pos_label", "ignore_index", "nan_policy")
-
-
-class _Totals(NamedTuple):
-    sums: tuple[int, ...]
-    queries: int = 0
-    without_relevant: int = 0
-    relevant: int = 0
-    relevant_retrieved: int = 0
-    omitted: int = 0
-
-    def plus(self, other: _Totals) -> _Totals:
-        total = _Totals(
-            tuple(map(operator.add, self.sums, other.sums)), *map(operator.add, self[1:], other[1:])
-        )
-        if max(total[1:]) >= 2**64:
-            raise InputValueError("the count of queries or documents would reach 2**64")
-        return total
-
-    def means(self) -> Floats:
-        return np.array([total / (self.queries * _UNIT) if self.queries else math.nan for total in self.sums])
-
-
-def _checked_ks(values: Any) -> tuple[int, ...]:
-    if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-        raise InputTypeError(f"ks is {values!r}: it must be a sequence of whole numbers, such as [10]")
-    ks = [whole_number(k, "a k in ks", 1, MAX_DOCUMENTS) for k in islice(values, MAX_KS + 1)]
-    if len(ks) > MAX_KS:
-        raise InputValueError(f"ks has more than {MAX_KS:,} values")
-    return tuple(sorted(set(ks)))
-
-
-def _looks_graded(labels: Source) -> bool:
-    values = labels.read(0, labels.size)
-    return values.dtype.kind in "iuf" and bool(np.isin(values, (2, 3, 4)).any())
+_AT_K = {
+    "precision_at": "precision",
+    "recall_at": "recall",
+    "mean_average_precision_at": "map",
+    "ndcg_at": "ndcg",
+    "hit_rate_at": "hit_rate",
+}
 
 
 class RankingAccumulator(Displayed, Guarded, Mergeable):
-    """Mean average precision, and precision and recall at k, over a stream of queries.
+    """MAP, NDCG, MRR, hit rate, precision and recall over a stream of queries, as trec_eval defines them.
 
     Nothing is binned: every result is exact. Documents with equal scores are one threshold in AP, and
-    count in expectation at k. Queries with nothing relevant stay out of every mean, and are counted.
+    otherwise count as the mean over their orders. Queries with nothing relevant stay out of every mean, and
+    are counted.
 
     Args:
-        ks: Up to 1,000 cut-offs for ``precision_at`` and ``recall_at``.
+        ks: Up to 1,000 cut-offs, for the measures at k.
+        graded: Whether ``y_true`` holds grades, which are NDCG's gains. Any grade above 0 is relevant.
         pos_label, ignore_index, nan_policy: As in ``PRAccumulator``.
     """
 
@@ -90,62 +59,62 @@ class RankingAccumulator(Displayed, Guarded, Mergeable):
         pos_label: Label | None = None,
         ignore_index: Label | None = None,
         nan_policy: NanPolicy = "raise",
+        graded: bool = False,
     ) -> None:
-        self._ks = _checked_ks(ks)
+        if not isinstance(graded, bool):
+            raise InputTypeError(f"graded is {graded!r}: it must be True or False")
+        if graded and pos_label is not None:
+            raise InputValueError(
+                "pos_label does not go with graded=True, where every grade above 0 is relevant"
+            )
+        self._ks, self._graded = checked_ks(ks), graded
         self._options = checked_options(None, (), pos_label, ignore_index, nan_policy)
-        self._nothing = _Totals((0,) * ranking.count_measures(self._ks))
         self._lock = new_lock()
         self.reset()
 
     def reset(self) -> None:
         """Forget every query and keep the options."""
+        labels = (queries.Grades if self._graded else BinaryLabels)(self._options.pos_label)
         with self._lock:
-            self._totals, self._labels = self._nothing, BinaryLabels(self._options.pos_label)
+            self._totals, self._labels = QueryTotals.empty(self._ks), labels
 
-    def update(self, y_true: Any, y_score: Any, n_relevant: int | None = None) -> None:
-        """Add one whole query: the relevance and the score of each document retrieved for it.
+    def update(
+        self,
+        y_true: Any,
+        y_score: Any,
+        n_relevant: Any = None,
+        *,
+        query: Any = None,
+        mask: Any = None,
+        unretrieved: Any = None,
+    ) -> None:
+        """Add whole queries: all of them or, on an error, none.
 
-        ``n_relevant`` counts all its relevant documents, retrieved or not; those that were not are false
-        negatives. By default all were retrieved. For graded relevance pass ``grades > 0``.
+        Args:
+            y_true, y_score: The relevance and the score of each retrieved document. ``(n,)``, ``(n, 1)`` and
+                ``(1, n)`` are one query, and ``(queries, documents)`` is a batch.
+            n_relevant: For each query, all its relevant documents, retrieved or not; those that were not are
+                false negatives. With ``query``, a mapping by id, or in the order of the queries' first rows.
+            query: For flat rows of several queries, each row's id: a whole number or text.
+            mask: Booleans, True for documents to leave out, such as padding or items already seen.
+            unretrieved: In place of ``n_relevant``, the grades of each query's documents that were not
+                retrieved, which NDCG needs.
         """
-        if n_relevant is not None:
-            n_relevant = whole_number(n_relevant, "n_relevant", 0, MAX_DOCUMENTS)
-        labels = Source(y_true, "y_true")
-        if sum(length != 1 for length in labels.shape) > 1:
-            raise InputValueError(f"y_true has shape {labels.shape}: update takes one query at a time")
+        batch = queries.query_batch(self._options, y_true, y_score, n_relevant, query, mask, unretrieved)
         with self._lock:
-            query = Intake(Rules(self._options), Histogram(None), self._labels)
-            try:
-                query.add(query.rules.batch(labels, y_score))
-            except InputValueError as error:
-                if self._options.pos_label is None and _looks_graded(labels):
-                    raise InputValueError(f"{error}. For graded relevance, pass y_true > 0") from None
-                raise
-            added = self._totals_of(query.histogram.state(), n_relevant)
-            self._totals, self._labels = self._totals.plus(added), query.labels
-
-    def _totals_of(self, state: State, n_relevant: int | None) -> _Totals:
-        found = int(state.positive.sum())
-        relevant = found if n_relevant is None else n_relevant
-        if relevant < found:
-            raise InputValueError(
-                f"n_relevant is {relevant}, but y_true has {found} relevant documents: "
-                "it must count them all, retrieved or not"
-            )
-        if not relevant:
-            return self._nothing._replace(without_relevant=1, omitted=state.omitted)
-        measures = ranking.query_measures(Counts(state._replace(missed=float(relevant - found))), self._ks)
-        sums = tuple(map(int, (measures * float(_UNIT)).tolist()))
-        return _Totals(sums, 1, 0, relevant, found, state.omitted)
+            totals, labels = self._totals, self._labels.copy()
+            for measures, omitted in measured(batch, labels, self._ks):
+                totals = totals.plus(QueryTotals.of(measures, self._ks, omitted))
+            self._totals, self._labels = totals, labels.copy()
 
     def merge(self, other: Self) -> Self:
-        """Add the queries of ``other``, which stays as it is. ``ks`` and ``pos_label`` must match."""
+        """Add the queries of ``other``, which is unchanged. ``ks``, ``pos_label``, ``graded`` must match."""
         if not isinstance(other, RankingAccumulator):
             raise InputTypeError(f"cannot merge a {type(other).__name__} into a {type(self).__name__}")
-        mine, theirs = ((each._ks, each._options.pos_label) for each in (self, other))
+        mine, theirs = ((each._ks, each._options.pos_label, each._graded) for each in (self, other))
         if mine != theirs:
             raise InputValueError(
-                f"cannot merge accumulators with different ks or pos_label: {mine} and {theirs}"
+                f"cannot merge accumulators with different ks, pos_label or graded: {mine} and {theirs}"
             )
         with self._lock:
             self._totals = self._totals.plus(other._totals)
@@ -171,45 +140,79 @@ class RankingAccumulator(Displayed, Guarded, Mergeable):
         """The documents that ``nan_policy="omit"`` has skipped."""
         return self._totals.omitted
 
-    def _means(self, measure: str) -> Floats:
+    def _holding(self, measure: str, place: int, stacklevel: int) -> QueryTotals:
         totals = self._totals
+        if place >= len(totals.sums):
+            raise InputValueError(
+                f"{measure} was not kept: some of these queries come from a state of format version 1, "
+                f"which did not have it, or need ranks beyond {ranking.MAX_RANK:,}"
+            )
         if not totals.queries:
-            warn_undefined(f"{measure} is undefined, as no query has a relevant document; returning NaN", 4)
-        return totals.means()
+            warn_undefined(
+                f"{measure} is undefined, as no query has a relevant document; returning NaN", stacklevel
+            )
+        return totals
 
-    def _place(self, k: int) -> int:
-        if whole_number(k, "k", 1) not in self._ks:
+    def _mean(self, name: str, k: int | None = None) -> float:
+        if k is not None and whole_number(k, "k", 1) not in self._ks:
             raise InputValueError(f"k is {k!r}, but only ks={self._ks!r:.200} are kept: add it to ks")
-        return self._ks.index(k)
+        name = name if k is None else f"{name}@{int(k)}"
+        place = column_of(name, self._ks)
+        return float(self._holding(name, place, 5).means()[place])
 
-    def mean_average_precision(self) -> float:
-        """The mean over queries of their step AP."""
-        return float(self._means("mean average precision")[ranking.AP])
+    def mean_average_precision(self, k: int | None = None) -> float:
+        """The mean over queries of their step AP. With ``k``, only the top k documents add to it, and the
+        divisor is still all relevant ones."""
+        return self._mean("map", k)
+
+    def ndcg_at(self, k: int) -> float:
+        """The mean of the top k's gain, each grade over log2(rank + 1), as a share of the best possible."""
+        return self._mean("ndcg", k)
+
+    def mean_reciprocal_rank(self, k: int | None = None) -> float:
+        """The mean of one over the rank of the first relevant document, or of 0 if none is in the top k."""
+        return self._mean("mrr", k)
+
+    def hit_rate_at(self, k: int) -> float:
+        """The share of queries with a relevant document in the top k."""
+        return self._mean("hit_rate", k)
+
+    def r_precision(self) -> float:
+        """The mean precision in the top R, where R is the query's number of relevant documents."""
+        return self._mean("r_precision")
 
     def precision_at(self, k: int) -> float:
         """The mean of the relevant documents in the top k over k, also where fewer were retrieved."""
-        place = self._place(k)
-        return float(self._means("precision at k")[ranking.PRECISIONS][place])
+        return self._mean("precision", k)
 
     def recall_at(self, k: int) -> float:
         """The mean share of a query's relevant documents that is in its top k."""
-        place = self._place(k)
-        return float(self._means("recall at k")[ranking.RECALLS][place])
+        return self._mean("recall", k)
 
     def interpolated_precision(self) -> Floats:
         """For recall 0, 0.1, ... 1, the mean of each query's best precision at that recall or beyond."""
-        return self._means("interpolated precision")[ranking.INTERPOLATED]
+        return self._holding("interpolated precision", ranking.AP, 4).means()[ranking.INTERPOLATED]
+
+    def confidence_interval(self, metric: str = "map", confidence: float = 0.95) -> Interval:
+        """For the mean of the population that the queries were drawn from.
+
+        ``metric`` is ``"map"``, ``"mrr"`` or ``"r_precision"``; or one of ``map``, ``ndcg``, ``mrr``,
+        ``hit_rate``, ``precision`` and ``recall`` with a cut-off, as in ``"ndcg@10"``.
+        """
+        confidence, place = arguments.inner_share(confidence, "confidence"), column_of(metric, self._ks)
+        totals = self._holding(f"the interval of {metric}", ranking.all_columns(self._ks) - 1, 4)
+        return means.mean_interval(totals.sums[place], totals.squares[place], totals.queries, confidence)
 
     def summary(self) -> dict[str, Any]:
-        """Every figure, as a dict that ``json.dumps`` takes. Undefined values are None."""
-        totals = self._totals
-        means = [defined(mean) for mean in totals.means().tolist()]
-        ks = [str(k) for k in self._ks]
+        """Every figure, as a dict that ``json.dumps`` takes. What is undefined or not kept is None."""
+        totals, places = self._totals, ranking.columns(self._ks)
+        found = [defined(mean) for mean in totals.means().tolist()] + [None] * len(places)
         return {
-            "mean_average_precision": means[ranking.AP],
-            "precision_at": dict(zip(ks, means[ranking.PRECISIONS], strict=True)),
-            "recall_at": dict(zip(ks, means[ranking.RECALLS], strict=True)),
-            "interpolated_precision": means[ranking.INTERPOLATED],
+            "mean_average_precision": found[ranking.AP],
+            "mean_reciprocal_rank": found[places["mrr"]],
+            "r_precision": found[places["r_precision"]],
+            **{key: {str(k): found[places[f"{name}@{k}"]] for k in self._ks} for key, name in _AT_K.items()},
+            "interpolated_precision": found[ranking.INTERPOLATED],
             "n_queries": totals.queries,
             "n_queries_without_relevant": totals.without_relevant,
             "n_relevant": totals.relevant,
@@ -221,29 +224,45 @@ class RankingAccumulator(Displayed, Guarded, Mergeable):
         totals = self._totals
         return f"<{type(self).__name__}: MAP {totals.means()[ranking.AP]:.6g}, {totals.queries:,} queries>"
 
+    def __eq__(self, other: object) -> bool:
+        """By the options, and the measures that both have kept."""
+        if not isinstance(other, RankingAccumulator):
+            return super().__eq__(other)
+        mine, theirs = ((each._ks, each._options, each._graded, each._totals[2:]) for each in (self, other))
+        pairs = zip(self._totals[:2], other._totals[:2], strict=True)
+        return mine == theirs and all(a[: len(b)] == b[: len(a)] for a, b in pairs)
+
     def _encode(self) -> tuple[dict[str, Any], bytes]:
         totals = self._totals
         header = {"ks": self._ks, **{name: getattr(self._options, name) for name in _LABEL_OPTIONS}}
-        sums = b"".join(total.to_bytes(_SUM_BYTES, "little") for total in totals.sums)
-        return header, _COUNTS.pack(*totals[1:]) + sums
+        if totals.squares or self._graded:
+            header |= {"graded": self._graded, "measures": len(totals.sums)}
+        return header, totals.encode()
 
     @classmethod
     def _decode(cls, header: dict[str, Any], body: Reader) -> Self:
-        require(header.keys() == {"ks", *_LABEL_OPTIONS}, "its header has the wrong fields")
+        fields = {"ks", *_LABEL_OPTIONS}
+        require(header.keys() in (fields, {*fields, "graded", "measures"}), "its header has the wrong fields")
+        count = header.pop("measures", None)
         accumulator = cls(**header)
-        require(list(accumulator._ks) == list(header["ks"]), "its ks are out of order")
-        counts = body.unpack(_COUNTS)
-        sums = tuple(int.from_bytes(body.take(_SUM_BYTES), "little") for _ in accumulator._nothing.sums)
-        totals = accumulator._totals = _Totals(sums, *counts)
+        ks = accumulator._ks
+        require(list(ks) == list(header["ks"]), "its ks are out of order")
         require(
-            max(totals.queries, totals.relevant_retrieved)
-            <= totals.relevant
-            <= totals.queries * MAX_DOCUMENTS,
-            "its counts of queries and documents disagree",
+            count in (None, ranking.first_columns(ks), ranking.all_columns(ks)),
+            "its count of measures is impossible",
         )
-        scoring = min(totals.queries, totals.relevant_retrieved)
-        require(max(sums) <= scoring * _UNIT, "a sum exceeds what its queries can give")
-        falling, rising = list(sums[ranking.INTERPOLATED]), list(sums[ranking.RECALLS])
-        in_order = falling == sorted(falling, reverse=True) and rising == sorted(rising)
-        require(in_order, "its precision rises with recall, or its recall falls with k")
+        accumulator._totals = QueryTotals.decode(body, ks, count != ranking.all_columns(ks))
         return accumulator
+
+
+def parts_of(accumulator: RankingAccumulator) -> tuple[Options, BinaryLabels, QueryTotals]:
+    """The options, a copy of the guard against a third label, and the totals."""
+    with accumulator._lock:
+        return accumulator._options, accumulator._labels.copy(), accumulator._totals
+
+
+def with_totals(accumulator: RankingAccumulator, totals: QueryTotals) -> RankingAccumulator:
+    """A copy that holds these totals in place of its own."""
+    twin = accumulator.copy()
+    twin._totals = totals
+    return twin

@@ -138,10 +138,13 @@ class RollingPRAccumulator(Displayed, Guarded):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: the latest {self.n_rows:,} rows, of at most {self._size:,}>"
 
-    def _encode(self) -> tuple[dict[str, Any], bytes]:
+    def _identity(self) -> object:
+        return self._encode(plain=True)
+
+    def _encode(self, plain: bool = False) -> tuple[dict[str, Any], bytes]:
         with self._lock:
-            header = {"size": self._size, "omitted": self._omitted, **self._options.header()}
-            return header, self._window.encode()
+            header, body = self._window.encode(plain)
+            return {"size": self._size, "omitted": self._omitted, **header}, body
 
     @classmethod
     def _decode(cls, header: dict[str, Any], body: Reader) -> Self:

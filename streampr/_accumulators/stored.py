@@ -25,6 +25,9 @@ CLASSES = {
     "ranking": ("ranking", "RankingAccumulator"),
     "rolling": ("rolling", "RollingPRAccumulator"),
     "grouped": ("grouped", "GroupedPRAccumulator"),
+    "detection": ("detection", "DetectionAccumulator"),
+    "paired ranking": ("paired_ranking", "PairedRankingAccumulator"),
+    "retrieval": ("retrieval", "Retrieval"),
     "paired": ("paired", "PairedPRAccumulator"),
 }
 #: A state of these kinds with only these header fields is version 1. Anything new adds a kind or a field.

@@ -16,7 +16,7 @@ from . import grid
 from .grid import Floats, Keys
 from .state import State, most_learned
 
-#: Nothing is learned unless ``_crowding`` is expected to exceed this over the budget.
+#: Nothing is learned unless ``_crowding`` is expected to exceed this over the budget, or 2%.
 _CROWDED = 60
 #: The rows of each class that are looked at, for each point that may be learned.
 _SAMPLE = 4
@@ -32,7 +32,9 @@ def learn(states: Sequence[State], max_bins: int) -> Keys:
     if len(scores) < 2:
         return grid.NO_PINS
     level = _final_level(scores, max_bins)
-    if _crowding(grid.bin_keys(scores, level), level, positive, negative, rows) * max_bins < _CROWDED:
+    if _crowding(grid.bin_keys(scores, level), level, positive, negative, rows) < min(
+        _CROWDED / max_bins, 0.02
+    ):
         return grid.NO_PINS
     share = positive / (positive.sum() + _FEW) + negative / (negative.sum() + _FEW)
     repeated = np.flatnonzero((positive + negative > 2) & (share * 4 * room > share.sum()))

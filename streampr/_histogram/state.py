@@ -117,7 +117,8 @@ class State(NamedTuple):
                 return without
         level = max(squares.level, self.level)
         keys, positive, negative = _coarsened(*squares[1:], level)
-        if not np.array_equal(keys, self.coarsened(level)[0]):
+        own, *weights = self.coarsened(level)
+        if not np.array_equal(keys, own) or (np.array([positive, negative])[np.array(weights) == 0]).any():
             return without
         return self._replace(squares=Squares(level, keys, positive, negative))
 

@@ -142,6 +142,8 @@ def checked_options(
 
 def stored_options(header: dict[str, Any], *others: str) -> Options:
     """The options in a stored header, which must have just those and these other fields."""
+    if header.get("squares") is True:  # which only marks the version
+        others = (*others, "squares")
     fields = {name: value for name, value in header.items() if name not in others}
     complete = header.keys() | {"adaptive"} == {*Options._fields, *others}
     require(complete and fields.get("adaptive", True) is True, "its header has the wrong fields")

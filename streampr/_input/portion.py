@@ -80,7 +80,7 @@ class Portion:
             self._skip(ignored if nulls[0] is None else ignored & ~nulls[0])
         self._handle_nulls(sources, nulls, options)
         self._weights = self._check_weights(arrays[2]) if weighted else None
-        self._scores = self._as_floats(scores, "y_score", exactly=True)
+        self._scores = self.as_floats(scores, "y_score", exactly=True)
 
     def rows(self, positive: Mask) -> Rows:
         codes = positive.view(np.uint8)
@@ -129,7 +129,7 @@ class Portion:
             self._skip(cells)
 
     def _check_weights(self, values: NDArray[Any]) -> Floats:
-        weights = self._as_floats(values, "sample_weight", exactly=False).astype(np.float64, copy=False)
+        weights = self.as_floats(values, "sample_weight", exactly=False).astype(np.float64, copy=False)
         if not (weights.min() > 0 and weights.max() < np.inf):
             bad = self.counted((weights < 0) | (weights == np.inf))
             if bad.any():
@@ -137,7 +137,7 @@ class Portion:
             self._skip(weights == 0)
         return weights[:, 0]
 
-    def _as_floats(self, values: NDArray[Any], name: str, exactly: bool) -> NDArray[Any]:
+    def as_floats(self, values: NDArray[Any], name: str, exactly: bool) -> NDArray[Any]:
         kind = values.dtype.kind
         if kind == "f" and values.itemsize <= 8:
             # Fields of packed records are not aligned, which the kernel needs.

@@ -16,7 +16,7 @@ from .step_ap import mean_precision_over, step_ap
 
 ELEVEN_RECALLS = np.arange(11) / 10
 # Ten of these lie one float above their hundredth. They do in pycocotools too, which defines the measure.
-_COCO_RECALLS = np.linspace(0, 1, 101)
+COCO_RECALLS = np.linspace(0, 1, 101)
 
 
 def _envelope(precision: Floats) -> Floats:
@@ -52,6 +52,6 @@ AVERAGE_PRECISIONS: dict[str, Callable[[Counts], float]] = {
     "step": lambda counts: step_ap(counts).estimate,
     "voc11": lambda counts: float(interpolated_precision(counts, ELEVEN_RECALLS).mean()),
     "voc": lambda counts: counts.mean_over_positives(_envelope(precision_and_recall(counts)[0])),
-    "coco101": lambda counts: float(interpolated_precision(counts, _COCO_RECALLS).mean()),
+    "coco101": lambda counts: float(interpolated_precision(counts, COCO_RECALLS).mean()),
 }
 PR_AUCS: dict[str, Callable[[Counts], float]] = {"trapezoid": _trapezoid, "davis-goadrich": _davis_goadrich}

@@ -1,5 +1,8 @@
 /* streampr._kernel: the `Store` of _histogram/store.py, and the sums that the measures need most. */
 #include "moments.h"
+/* streampr._kernel: the `Store` of _histogram/store.py, and the sums of step AP. */
+#include "matching.h"
+#include "ranking.h"
 #include "step_ap.h"
 #include "store.h"
 
@@ -46,6 +49,8 @@ static PyObject *kernel_set_cores(PyObject *Py_UNUSED(module), PyObject *argumen
 static PyMethodDef functions[] = {
     {"step_ap", kernel_step_ap, METH_VARARGS, NULL},
     {"moments", kernel_moments, METH_VARARGS, NULL},
+    {"match", kernel_match, METH_VARARGS, NULL},
+    {"measure_queries", kernel_measure_queries, METH_VARARGS, NULL},
     {"set_cores", kernel_set_cores, METH_O, NULL},
     {0},
 };

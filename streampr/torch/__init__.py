@@ -34,6 +34,7 @@ with needs("streampr.torch", extra="torch"):
         MultilabelROC,
         PrecisionRecallCurve,
     )
+    from ._detection import MeanAveragePrecision
     from ._distributed import all_reduce
     from ._points import (
         BinaryPrecisionAtFixedRecall,
@@ -53,6 +54,15 @@ with needs("streampr.torch", extra="torch"):
         SensitivityAtSpecificity,
         SpecificityAtSensitivity,
     )
+    from ._retrieval import (
+        RetrievalHitRate,
+        RetrievalMAP,
+        RetrievalMRR,
+        RetrievalNormalizedDCG,
+        RetrievalPrecision,
+        RetrievalRecall,
+        RetrievalRPrecision,
+    )
 
 # fmt: off
 __all__ = [
@@ -67,6 +77,8 @@ __all__ = [
     "MultilabelSensitivityAtSpecificity", "MultilabelSpecificityAtSensitivity", "PrecisionAtFixedRecall",
     "PrecisionRecallCurve", "ROC", "RecallAtFixedPrecision", "SensitivityAtSpecificity",
     "SpecificityAtSensitivity", "all_reduce", "functional",
+    "RetrievalHitRate", "RetrievalMAP", "RetrievalMRR", "RetrievalNormalizedDCG",
+    "RetrievalPrecision", "RetrievalRecall", "RetrievalRPrecision", "MeanAveragePrecision",
 ]
 # fmt: on
 

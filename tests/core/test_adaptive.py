@@ -8,7 +8,13 @@ from sklearn.metrics import average_precision_score, roc_auc_score
 
 import streampr
 from benchmarks import streams
-from streampr import GroupedPRAccumulator, InputError, MulticlassPRAccumulator, MultilabelPRAccumulator, PRAccumulator
+from streampr import (
+    GroupedPRAccumulator,
+    InputError,
+    MulticlassPRAccumulator,
+    MultilabelPRAccumulator,
+    PRAccumulator,
+)
 from streampr._accumulators import state_of
 from streampr._histogram import codec, envelope, grid, subtract
 from tests.core.generators import filled
@@ -51,10 +57,17 @@ def test_the_bounds_hold_in_any_order_and_any_merge_tree(kernel, seed):
 
     # Every bin holds just the rows that its edges say, which is what every bound rests on.
     state = state_of(total)
-    for ours, theirs in zip((state.keys, state.positive, state.negative), state_of(exact).coarsened(state.level, state.points), strict=True):
+    for ours, theirs in zip(
+        (state.keys, state.positive, state.negative),
+        state_of(exact).coarsened(state.level, state.points),
+        strict=True,
+    ):
         np.testing.assert_array_equal(ours, theirs)
     ranks = np.unique(scores, return_inverse=True)[1]
-    for (lower, upper), oracle in ((total.average_precision_bounds(), average_precision_score), (total.roc_auc_bounds(), roc_auc_score)):
+    for (lower, upper), oracle in (
+        (total.average_precision_bounds(), average_precision_score),
+        (total.roc_auc_bounds(), roc_auc_score),
+    ):
         assert lower <= oracle(labels, ranks, sample_weight=weights) <= upper
     plain = filled(labels, scores, weights, **options)
     assert total == plain and width(total) <= width(plain) + 1e-12
@@ -69,7 +82,9 @@ def test_crowded_streams_come_out_narrow_also_from_shards(kernel, name):
     plain = filled(labels, scores, max_bins=4096)
     assert width(plain) > 0.1 and "adaptive=True" in plain.summary()["bounds_note"]
     for shards in (1, 16, 100):
-        total = sum(filled(labels[i::shards], scores[i::shards], max_bins=4096, adaptive=True) for i in range(shards))
+        total = sum(
+            filled(labels[i::shards], scores[i::shards], max_bins=4096, adaptive=True) for i in range(shards)
+        )
         assert width(total) < 1e-2 and total.average_precision() == pytest.approx(truth, abs=2e-3)
         assert total.pinned_thresholds == () and "adaptive" not in (total.summary()["bounds_note"] or "")
 
@@ -82,7 +97,9 @@ def test_one_row_at_a_time_learns_and_stays_bounded():
 
 
 def test_nothing_is_learned_on_an_ordinary_stream():
-    assert not len(state_of(filled(*streams.make("calibrated", 50_000), max_bins=4096, adaptive=True)).learned)
+    assert not len(
+        state_of(filled(*streams.make("calibrated", 50_000), max_bins=4096, adaptive=True)).learned
+    )
 
 
 def test_a_late_band_leaves_true_bounds_that_say_so():
@@ -106,13 +123,18 @@ def test_each_class_and_group_learns_its_own(kernel):
         groups.update(labels.ravel(), scores.ravel(), group=np.tile([0, 1, 2], 30_000))
         for each in (many, groups):
             assert adaptive or "adaptive=True" in each.summary()["bounds_note"]
-        widths.append([width(each[place]) for each in (many, groups, many.copy(), groups + groups) for place in (0, 2)])
+        widths.append(
+            [width(each[place]) for each in (many, groups, many.copy(), groups + groups) for place in (0, 2)]
+        )
     assert min(widths[0]) > 0.1 and max(widths[1]) < 0.03
 
 
 def test_the_option_survives_and_spreads():
     rows = streams.make("fallback", 20_000)
-    for accumulator in (PRAccumulator(max_bins=256) + PRAccumulator(adaptive=True), MulticlassPRAccumulator(2, max_bins=256, adaptive=True)[0]):
+    for accumulator in (
+        PRAccumulator(max_bins=256) + PRAccumulator(adaptive=True),
+        MulticlassPRAccumulator(2, max_bins=256, adaptive=True)[0],
+    ):
         accumulator = pickle.loads(pickle.dumps(accumulator))
         accumulator.reset()
         accumulator.update(*rows)
@@ -125,7 +147,10 @@ def test_rows_can_be_taken_back():
     labels, scores = streams.make("cluster", 20_000)
     weights = 1 + (scores < 0.3) * 9
     whole = state_of(filled(labels, scores, weights, max_bins=256, adaptive=True))
-    first, rest = (state_of(filled(labels[each], scores[each], weights[each], max_bins=None)) for each in (slice(5000), slice(5000, None)))
+    first, rest = (
+        state_of(filled(labels[each], scores[each], weights[each], max_bins=None))
+        for each in (slice(5000), slice(5000, None))
+    )
     left = subtract(whole, first)
     np.testing.assert_array_equal(left.positive, rest.coarsened(whole.level, whole.points)[1])
     assert left.squares.positive.sum() == rest.positive_squares
@@ -133,7 +158,15 @@ def test_rows_can_be_taken_back():
 
 def test_the_coarsest_point_between_two_scores():
     low, high = grid.to_ordinals([[-1, 0.3, 0.2, 0.6, 0.9, -0.3, 3], [2, 0.7, 0.3, 0.8, 0.95, -0.2, 3.5]])
-    assert grid.to_scores(grid.coarsest_between(low, high)).tolist() == [0, 0.5, 0.25, 0.75, 0.9375, -0.25, 3.5]
+    assert grid.to_scores(grid.coarsest_between(low, high)).tolist() == [
+        0,
+        0.5,
+        0.25,
+        0.75,
+        0.9375,
+        -0.25,
+        3.5,
+    ]
 
 
 def test_the_second_format():
@@ -154,5 +187,8 @@ def test_damage_under_a_good_checksum_is_refused_or_harmless():
         except ValueError:
             refused += 1
         else:
-            assert all(0 <= each <= 1 for each in (*(loaded + stored).average_precision_bounds(), *loaded.average_precision_ci()))
+            assert all(
+                0 <= each <= 1
+                for each in (*(loaded + stored).average_precision_bounds(), *loaded.average_precision_ci())
+            )
     assert refused > len(body) / 3

@@ -1,0 +1,87 @@
+/* The greedy matching of _measures/matching.py, which explains it and is the reference for this. */
+#include "matching.h"
+
+enum { FALSE_ALARM, HIT, UNCOUNTED };
+enum { DETECTIONS, TRUTHS, IOUS, THRESHOLDS, IGNORED, CROWDS, OUTCOMES, N_VIEWS };
+
+typedef struct {
+    size_t n_pairs, n_truths, n_detections, n_ranges, n_thresholds;
+    const int64_t *detections, *truths;
+    const double *ious, *thresholds;
+    const uint8_t *ignored, *crowds;
+    uint8_t *outcomes;
+} Problem;
+
+/* The outcomes of the detection whose pairs run from `start` to `stop`. */
+static void match_one(const Problem *problem, size_t start, size_t stop, uint8_t *taken) {
+    const Problem p = *problem;
+    const size_t width = p.n_ranges * p.n_thresholds;
+    uint8_t *outcomes = p.outcomes + (size_t)p.detections[start] * width;
+    for (size_t range = 0, place = 0; range < p.n_ranges; range++) {
+        for (size_t t = 0; t < p.n_thresholds; t++, place++) {
+            /* The best so far among the truths that count, and among the ignored ones. */
+            double least[2] = {p.thresholds[t], p.thresholds[t]};
+            int64_t best[2] = {-1, -1};
+            for (size_t i = start; i < stop; i++) {
+                const size_t truth = (size_t)p.truths[i], side = p.ignored[truth * p.n_ranges + range] != 0;
+                if (p.ious[i] >= least[side] && !taken[truth * width + place]) {
+                    least[side] = p.ious[i];
+                    best[side] = p.truths[i];
+                }
+            }
+            const int64_t chosen = best[best[0] < 0];
+            outcomes[place] = chosen < 0 ? FALSE_ALARM : best[0] < 0 ? UNCOUNTED : HIT;
+            if (chosen >= 0)
+                taken[(size_t)chosen * width + place] = !p.crowds[chosen];
+        }
+    }
+}
+
+static bool is_sound(const Problem *p, const Py_buffer *views) {
+    const size_t sizes[N_VIEWS] = {8 * p->n_pairs,
+                                   8 * p->n_pairs,
+                                   8 * p->n_pairs,
+                                   8 * p->n_thresholds,
+                                   p->n_truths * p->n_ranges,
+                                   p->n_truths,
+                                   p->n_detections * p->n_ranges * p->n_thresholds};
+    for (int i = 0; i < N_VIEWS; i++)
+        if ((size_t)views[i].len != sizes[i] ||
+            (i <= THRESHOLDS && views[i].len && (uintptr_t)views[i].buf % 8))
+            return false;
+    for (size_t i = 0; i < p->n_pairs; i++)
+        if ((uint64_t)p->detections[i] >= p->n_detections || (uint64_t)p->truths[i] >= p->n_truths)
+            return false;
+    return true;
+}
+
+PyObject *kernel_match(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer v[N_VIEWS];
+    if (!PyArg_ParseTuple(args, "y*y*y*y*y*y*w*", v, v + 1, v + 2, v + 3, v + 4, v + 5, v + 6))
+        return NULL;
+    Problem p = {.n_pairs = (size_t)v[IOUS].len / 8,
+                 .n_truths = (size_t)v[CROWDS].len,
+                 .n_thresholds = (size_t)v[THRESHOLDS].len / 8,
+                 .detections = v[DETECTIONS].buf,
+                 .truths = v[TRUTHS].buf,
+                 .ious = v[IOUS].buf,
+                 .thresholds = v[THRESHOLDS].buf,
+                 .ignored = v[IGNORED].buf,
+                 .crowds = v[CROWDS].buf,
+                 .outcomes = v[OUTCOMES].buf};
+    p.n_ranges = (size_t)v[IGNORED].len / MAX(p.n_truths, 1);
+    p.n_detections = (size_t)v[OUTCOMES].len / MAX(p.n_ranges * p.n_thresholds, 1);
+    uint8_t *taken = NULL;
+    if (!is_sound(&p, v))
+        PyErr_SetString(PyExc_ValueError, "the kernel got pairs that do not fit their boxes");
+    else if (!(taken = calloc(p.n_truths * p.n_ranges + 1, p.n_thresholds + 1)))
+        PyErr_NoMemory();
+    for (size_t start = 0, stop = 0; taken && start < p.n_pairs; start = stop) {
+        while (stop < p.n_pairs && p.detections[stop] == p.detections[start])
+            stop++;
+        match_one(&p, start, stop, taken);
+    }
+    free(taken);
+    views_release(v, N_VIEWS);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}

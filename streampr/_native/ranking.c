@@ -1,0 +1,306 @@
+/* _measures/ranking.py for a batch of queries. It explains the measures, and must give the same bits.
+ *
+ * Only the relevant documents are sorted. The others are just counted: how many outscore or tie with each.
+ */
+#include "ranking.h"
+
+#include <math.h>
+
+enum {
+    CODES,
+    SCORES,
+    GRADES,
+    EDGES,
+    UNRETRIEVED,
+    UNRETRIEVED_EDGES,
+    KS,
+    DISCOUNTS,
+    RELEVANT,
+    MEASURES,
+    N_VIEWS
+};
+/* Up to this many ties, comparing a document with all of them is quicker than a search. */
+#define COMPARED 48
+
+typedef struct {
+    double score, gain;
+} Hit;
+
+/* The documents of one score, of which `hits` are relevant. */
+typedef struct {
+    double score, gain, hits, above, size;
+} Tie;
+
+/* A sum that is rounded once, as math.fsum's is. */
+typedef struct {
+    double sum, lost;
+} Sum;
+
+INLINE void add(Sum *to, double term) {
+    const double sum = to->sum + term, part = sum - to->sum;
+    to->lost += (to->sum - (sum - part)) + (term - part);
+    to->sum = sum;
+}
+
+INLINE double total(Sum sum) { return sum.sum + sum.lost; }
+
+/* Never fused with a later addition, which some processors would do and Python does not. */
+INLINE double times(double a, double b) {
+    volatile double product = a * b;
+    return product;
+}
+
+/* Best first. Returns whichever array holds the result. */
+static Hit *sort_hits(Hit *hits, Hit *spare, size_t n) {
+    for (size_t width = 1; width < n; width *= 2) {
+        for (size_t start = 0; start < n; start += 2 * width) {
+            const size_t middle = MIN(start + width, n), stop = MIN(middle + width, n);
+            size_t i = start, j = middle, out = start;
+            while (i < middle && j < stop) {
+                const bool second = hits[j].score > hits[i].score;
+                spare[out++] = hits[second ? j : i];
+                i += !second;
+                j += second;
+            }
+            for (size_t k = i < middle ? i : j; out < stop; k++)
+                spare[out++] = hits[k];
+        }
+        Hit *sorted = spare;
+        spare = hits;
+        hits = sorted;
+    }
+    return hits;
+}
+
+/* Adds a block's documents to each tie: to its `size`, and to `above` of the first tie below them. */
+#define DEFINE_PLACE(name, type, counter)                                                                    \
+    VECTORISED static void name(const type *scores, const uint8_t *codes, size_t n, Tie *ties,               \
+                                size_t n_ties) {                                                             \
+        type kept[BLOCK];                                                                                    \
+        const size_t padded = (n + 31) / 32 * 32;                                                            \
+        for (size_t i = 0; i < n; i++) {                                                                     \
+            const type score = scores[i];                                                                    \
+            kept[i] = codes[i] < 2 ? score : (type)NAN;                                                      \
+        }                                                                                                    \
+        for (size_t i = n; i < padded; i++)                                                                  \
+            kept[i] = (type)NAN;                                                                             \
+        if (n_ties > COMPARED) {                                                                             \
+            size_t places[BLOCK] = {0};                                                                      \
+            for (size_t left = n_ties; left > 1; left -= left / 2)                                           \
+                for (size_t i = 0; i < n; i++)                                                               \
+                    places[i] += left / 2 & -(size_t)(ties[places[i] + left / 2 - 1].score > kept[i]);       \
+            for (size_t i = 0; i < n; i++) {                                                                 \
+                ties[places[i]].above += kept[i] > ties[places[i]].score;                                    \
+                ties[places[i]].size += kept[i] == ties[places[i]].score;                                    \
+            }                                                                                                \
+            return;                                                                                          \
+        }                                                                                                    \
+        for (size_t t = 0, before = 0; t < n_ties; t++) {                                                    \
+            const type score = (type)ties[t].score;                                                          \
+            counter both = 0;                                                                                \
+            for (size_t i = 0; i < padded; i++)                                                              \
+                both += (kept[i] > score ? 1 : 0) + (kept[i] == score ? 1 << 16 : 0);                        \
+            ties[t].above += (double)((size_t)(both & 0xFFFF) - before);                                     \
+            ties[t].size += (double)(both >> 16);                                                            \
+            before = (size_t)(both & 0xFFFF) + (size_t)(both >> 16);                                         \
+        }                                                                                                    \
+    }
+
+DEFINE_PLACE(place_narrow, float, uint32_t)
+DEFINE_PLACE(place_wide, double, uint64_t)
+
+typedef struct {
+    const uint8_t *codes;
+    const void *scores;
+    bool narrow;
+    const double *grades, *unretrieved, *ks, *discounts;
+    size_t n_ks, last_rank;
+    Hit *hits, *spare;
+    Tie *ties;
+} Ranker;
+
+/* The sum of the discounts from the rank after `above` to the rank `last`. */
+INLINE double discounted(const Ranker *r, double above, double last) {
+    const double most = (double)r->last_rank;
+    return r->discounts[(size_t)MIN(last, most)] - r->discounts[(size_t)MIN(above, most)];
+}
+
+static size_t find_hits(const Ranker *r, size_t start, size_t stop) {
+    size_t n = 0;
+    for (const uint8_t *code = r->codes + start; (code = memchr(code, 1, (size_t)(r->codes + stop - code)));
+         code++) {
+        const size_t i = (size_t)(code - r->codes);
+        const double score = r->narrow ? ((const float *)r->scores)[i] : ((const double *)r->scores)[i];
+        r->hits[n++] = (Hit){score, r->grades ? r->grades[i] : 1};
+    }
+    return n;
+}
+
+static size_t find_ties(const Ranker *r, const Hit *hits, size_t n_hits, size_t start, size_t stop) {
+    size_t n = 0;
+    for (size_t i = 0, first = 0; i < n_hits; first = i) {
+        Sum gain = {0, 0};
+        do
+            add(&gain, hits[i++].gain);
+        while (i < n_hits && hits[i].score == hits[first].score);
+        r->ties[n++] = (Tie){hits[first].score, total(gain), (double)(i - first), 0, 0};
+    }
+    for (; n && start < stop; start += BLOCK) {
+        if (r->narrow)
+            place_narrow((const float *)r->scores + start, r->codes + start, MIN(stop - start, BLOCK),
+                         r->ties, n);
+        else
+            place_wide((const double *)r->scores + start, r->codes + start, MIN(stop - start, BLOCK), r->ties,
+                       n);
+    }
+    for (size_t t = 1; t < n; t++)
+        r->ties[t].above += r->ties[t - 1].above + r->ties[t - 1].size;
+    return n;
+}
+
+/* The chance that the top k hold a relevant document, and its mean reciprocal rank, as k rises. */
+typedef struct {
+    double place, none, reciprocal;
+} FirstHit;
+
+static void reach(FirstHit *first, const Tie *tie, double k) {
+    for (; first->none > 0 && tie->above + first->place < k; first->place++) {
+        const double left = tie->size - first->place;
+        first->reciprocal += first->none * tie->hits / left / (tie->above + first->place + 1);
+        first->none = times(first->none, (left - tie->hits) / left);
+    }
+}
+
+/* `best` has the known grades in its scores, highest first. Without it, and beyond it, all are 1. */
+static void measure(const Ranker *r, size_t n_ties, double relevant, const Hit *best, size_t n_best,
+                    double *out) {
+    const Tie *ties = r->ties;
+    double *later = out + 12 + 2 * r->n_ks, hits = 0;
+    Sum precisions = {0, 0}, gains = {0, 0}, ideal = {0, 0};
+    FirstHit first = {0, n_ties > 0, 0};
+    for (size_t place = 0, t = 0, known = 0; place <= r->n_ks; place++) {
+        const double k = place < r->n_ks ? r->ks[place] : INFINITY;
+        for (; t < n_ties && ties[t].above + ties[t].size <= k; t++) {
+            const Tie tie = ties[t];
+            hits += tie.hits;
+            add(&precisions, tie.hits * hits / (tie.above + tie.size));
+            add(&gains, times(tie.gain / tie.size, discounted(r, tie.above, tie.above + tie.size)));
+        }
+        reach(&first, ties, k);
+        if (place == r->n_ks)
+            break;
+        double in_top = hits, precision = total(precisions), gain = total(gains);
+        if (t < n_ties && ties[t].above < k) {
+            const Tie cut = ties[t];
+            const double share = times(cut.hits / cut.size, k - cut.above);
+            in_top += share;
+            precision += share * (hits + cut.hits) / (cut.above + cut.size);
+            gain += times(cut.gain / cut.size, discounted(r, cut.above, k));
+        }
+        for (; known < n_best && (double)known < k; known++)
+            add(&ideal, times(best[known].score, discounted(r, (double)known, (double)known + 1)));
+        const double most = total(ideal) + discounted(r, (double)known, MIN(k, relevant));
+        out[12 + 2 * place] = in_top / k;
+        out[13 + 2 * place] = in_top / relevant;
+        later[2 + 4 * place] = precision / relevant;
+        later[3 + 4 * place] = gain / most;
+        later[4 + 4 * place] = n_ties ? 1 - first.none : 0;
+        later[5 + 4 * place] = first.reciprocal;
+    }
+    out[0] = total(precisions) / relevant;
+    later[0] = first.reciprocal;
+
+    double highest = 0, in_top = hits;
+    int tenths = 10;
+    for (size_t t = n_ties; t--; hits -= ties[t].hits) {
+        const Tie tie = ties[t];
+        for (const double recall = hits / relevant; tenths / 10.0 > recall; tenths--)
+            out[1 + tenths] = highest;
+        highest = MAX(highest, hits / (tie.above + tie.size));
+        if (relevant < tie.above + tie.size)
+            in_top = hits - tie.hits + times(tie.hits / tie.size, MAX(relevant - tie.above, 0));
+    }
+    for (; tenths >= 0; tenths--)
+        out[1 + tenths] = highest;
+    later[1] = in_top / relevant;
+}
+
+/* `counts` has the query's relevant documents, or -1 for those that it shows; and gets those retrieved. */
+static void measure_query(const Ranker *r, const int64_t edges[2], const int64_t *others, int64_t counts[2],
+                          double *out) {
+    const size_t n_hits = find_hits(r, (size_t)edges[0], (size_t)edges[1]);
+    const size_t n_known = n_hits + (others ? (size_t)(others[1] - others[0]) : 0), width = 14 + 6 * r->n_ks;
+    counts[0] = counts[0] < 0 ? (int64_t)n_known : counts[0];
+    counts[1] = (int64_t)n_hits;
+    memset(out, 0, width * sizeof *out);
+    if (!counts[0] || counts[0] < (int64_t)n_known)
+        return;
+    const Hit *hits = sort_hits(r->hits, r->spare, n_hits);
+    const size_t n_ties = find_ties(r, hits, n_hits, (size_t)edges[0], (size_t)edges[1]);
+    for (size_t i = 0; r->grades && i < n_known; i++)
+        r->hits[i].score = i < n_hits ? hits[i].gain : r->unretrieved[(size_t)others[0] + i - n_hits];
+    const size_t n_best = r->grades ? n_known : 0;
+    measure(r, n_ties, (double)counts[0], sort_hits(r->hits, r->spare, n_best), n_best, out);
+    for (size_t i = 0; i < width; i++)
+        out[i] = MIN(out[i], 1.0);
+}
+
+/* The longest stretch between these edges, or -1 unless they rise within `n`. */
+static int64_t longest(const int64_t *edges, size_t stretches, size_t n) {
+    int64_t most = 0;
+    for (size_t i = 0; i < stretches; i++) {
+        if (edges[i] < 0 || edges[i + 1] < edges[i] || edges[i + 1] > (int64_t)n)
+            return -1;
+        most = MAX(most, edges[i + 1] - edges[i]);
+    }
+    return most;
+}
+
+PyObject *kernel_measure_queries(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer v[N_VIEWS];
+    if (!PyArg_ParseTuple(args, "y*y*y*y*y*y*y*y*w*w*", v, v + 1, v + 2, v + 3, v + 4, v + 5, v + 6, v + 7,
+                          v + 8, v + 9))
+        return NULL;
+    size_t words[N_VIEWS], n = (size_t)v[CODES].len;
+    const bool narrow = (size_t)v[SCORES].len == 4 * n;
+    bool sound = true;
+    for (int i = SCORES; i < N_VIEWS; i++) {
+        words[i] = (size_t)v[i].len / 8;
+        sound &= !v[i].len || (uintptr_t)v[i].buf % (i == SCORES && narrow ? 4 : 8) == 0;
+    }
+    const size_t queries = words[RELEVANT] / 2, width = 14 + 6 * words[KS];
+    const int64_t *edges = v[EDGES].buf, *others = words[UNRETRIEVED_EDGES] ? v[UNRETRIEVED_EDGES].buf : NULL;
+    sound = sound && (narrow || words[SCORES] == n) && (!words[GRADES] || words[GRADES] >= n) &&
+            words[EDGES] == queries + 1 && (!others || words[UNRETRIEVED_EDGES] == queries + 1) &&
+            words[DISCOUNTS] && words[MEASURES] == queries * width;
+    for (size_t i = 0; sound && i < words[KS]; i++)
+        sound = ((const double *)v[KS].buf)[i] >= 1;
+    const int64_t retrieved = sound ? longest(edges, queries, n) : -1;
+    const int64_t unretrieved = sound && others ? longest(others, queries, words[UNRETRIEVED]) : 0;
+    const size_t room = (size_t)(retrieved + unretrieved + 1);
+    Hit *hits = NULL;
+    if (retrieved < 0 || unretrieved < 0) {
+        PyErr_SetString(PyExc_ValueError, "the kernel got queries that do not fit their documents");
+    } else if (!(hits = calloc(room, 2 * sizeof(Hit) + sizeof(Tie)))) {
+        PyErr_NoMemory();
+    } else {
+        const Ranker ranker = {.codes = v[CODES].buf,
+                               .scores = v[SCORES].buf,
+                               .narrow = narrow,
+                               .grades = words[GRADES] ? v[GRADES].buf : NULL,
+                               .unretrieved = v[UNRETRIEVED].buf,
+                               .ks = v[KS].buf,
+                               .discounts = v[DISCOUNTS].buf,
+                               .n_ks = words[KS],
+                               .last_rank = words[DISCOUNTS] - 1,
+                               .hits = hits,
+                               .spare = hits + room,
+                               .ties = (Tie *)(hits + 2 * room)};
+        for (size_t q = 0; q < queries; q++)
+            measure_query(&ranker, edges + q, others ? others + q : NULL, (int64_t *)v[RELEVANT].buf + 2 * q,
+                          (double *)v[MEASURES].buf + q * width);
+    }
+    free(hits);
+    views_release(v, N_VIEWS);
+    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
