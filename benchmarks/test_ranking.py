@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from benchmarks.figures import race
-from streampr import RankingAccumulator
+from streampr import MultilabelPRAccumulator, RankingAccumulator
 
 DISCOUNTS = 1 / np.log2(np.arange(2, 12))
 
@@ -122,4 +122,25 @@ def test_whole_catalogue(benchmark, report):
         "× NumPy",
         at_least=5,
         detail=f"{own * 1e3:.0f} ms",
+    )
+
+
+def test_ten_thousand_labels(benchmark, report):
+    from scipy.sparse import csr_array
+
+    labels, scores = problem(2048, 10_000, 5)
+    dense = list(batches(256, labels, scores))
+    sparse = [(csr_array(some), others) for some, others in dense]
+
+    def counted(parts):
+        accumulator = MultilabelPRAccumulator(10_000)
+        for part in parts:
+            accumulator.update(*part)
+        return accumulator
+
+    own, other = race(benchmark, lambda: counted(sparse), lambda: counted(dense))
+    report("10,000 labels, sparse against dense", other / own, "× the speed", at_least=1)
+    size, raw = counted(sparse).nbytes / 2**20, (labels.nbytes + scores.nbytes) / 2**20
+    report(
+        "its state at 2,048 rows, against the raw rows", size / raw, "×", at_most=1, detail=f"{size:.0f} MiB"
     )

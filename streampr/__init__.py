@@ -48,7 +48,8 @@ for _class in (Comparison, Curve, Interval, OperatingPoint):
 if _typing.TYPE_CHECKING:
     from ._accumulators.detection import DetectionAccumulator
     from ._accumulators.grouped import GroupedPRAccumulator
-    from ._accumulators.many import MulticlassPRAccumulator, MultilabelPRAccumulator
+    from ._accumulators.many import MulticlassPRAccumulator
+    from ._accumulators.multilabel import MultilabelPRAccumulator
     from ._accumulators.paired import PairedPRAccumulator
     from ._accumulators.paired_ranking import PairedRankingAccumulator
     from ._accumulators.ranking import RankingAccumulator

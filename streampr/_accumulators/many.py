@@ -67,7 +67,7 @@ def averaged(
     return result
 
 
-class _ManyAccumulator(Displayed, HistogramAccumulator):
+class ManyAccumulator(Displayed, HistogramAccumulator):
     def _start_classes(
         self, classes: int, max_bins: Any, *others: Any, names: tuple[Label, ...] | None = None
     ) -> None:
@@ -119,25 +119,36 @@ class _ManyAccumulator(Displayed, HistogramAccumulator):
         with self._lock:
             return averages.tabulate(map(self._state, range(len(self))), pooled, roc.roc_auc)
 
-    def _average(self, average: averages.Average | None, of_roc: bool = False) -> Floats:
+    def _over_samples(self) -> Floats:
+        raise InputValueError("average is 'samples', which only a multilabel accumulator has")
+
+    def _average(self, average: averages.Average | Literal["samples"] | None, of_roc: bool = False) -> Floats:
+        if average == "samples":
+            if of_roc:
+                raise InputValueError("average is 'samples', which ROC AUC does not have")
+            return self._over_samples()
         table = (self._roc_table if of_roc else self._table)(average == "micro")
         return averaged(table, average, self._intake.rules.classes, words=_ROC_AUC if of_roc else _AP)
 
     @overload
-    def average_precision(self, average: averages.Average = ...) -> float: ...
+    def average_precision(self, average: averages.Average | Literal["samples"] = ...) -> float: ...
     @overload
     def average_precision(self, average: None) -> Floats: ...
-    def average_precision(self, average: averages.Average | None = "macro") -> float | Floats:
+    def average_precision(
+        self, average: averages.Average | Literal["samples"] | None = "macro"
+    ) -> float | Floats:
         """Step AP: ``"macro"`` is the mean over classes that have positives, ``"weighted"`` weighs them by
         their positives, ``"micro"`` pools all cells into one ranking, and None gives each class's AP."""
         estimate = self._average(average)[0]
         return estimate if average is None else float(estimate)
 
     @overload
-    def average_precision_bounds(self, average: averages.Average = ...) -> Interval: ...
+    def average_precision_bounds(self, average: averages.Average | Literal["samples"] = ...) -> Interval: ...
     @overload
     def average_precision_bounds(self, average: None) -> Any: ...
-    def average_precision_bounds(self, average: averages.Average | None = "macro") -> Any:
+    def average_precision_bounds(
+        self, average: averages.Average | Literal["samples"] | None = "macro"
+    ) -> Any:
         """Certain bounds on that average. For None, an ``Interval`` of two arrays with an entry a class."""
         bounds = self._average(average)[1:]
         return Interval(*(bounds if average is None else bounds.tolist()))
@@ -197,7 +208,7 @@ class _ManyAccumulator(Displayed, HistogramAccumulator):
         return f"<{type(self).__name__}: {len(self):,} classes, macro AP {shown}>"
 
 
-class MulticlassPRAccumulator(_ManyAccumulator):
+class MulticlassPRAccumulator(ManyAccumulator):
     """Rows that each belong to one class: labels ``(n,)`` from 0 to C - 1, scores ``(n, C)``.
 
     Scores are taken as they are, with no softmax. ``max_bins`` is for each class, and by default
@@ -245,47 +256,13 @@ class MulticlassPRAccumulator(_ManyAccumulator):
         return 2 <= columns <= MAX_CLASSES and options.pos_label is None
 
 
-class MultilabelPRAccumulator(_ManyAccumulator):
-    """Rows with a binary label for each class: labels and scores are both ``(n, C)``.
-
-    ``max_bins`` is for each label, and by default ``max(256, min(65_536, 2**22 // C))``. The other
-    options are those of ``PRAccumulator``; an ignored label or a NaN concerns its own cell only.
-    """
-
-    _KIND = _TASK = "multilabel"
-
-    def __init__(
-        self,
-        num_labels: int,
-        *,
-        max_bins: int | Literal["auto"] | None = "auto",
-        pinned_thresholds: Sequence[float] = (),
-        pos_label: Label | None = None,
-        ignore_index: Label | None = None,
-        nan_policy: NanPolicy = "raise",
-        adaptive: bool = False,
-    ) -> None:
-        classes = whole_number(num_labels, "num_labels", 1, MAX_CLASSES)
-        self._start_classes(
-            classes, max_bins, pinned_thresholds, pos_label, ignore_index, nan_policy, adaptive
-        )
-
-    @property
-    def num_labels(self) -> int:
-        return len(self)
-
-    @classmethod
-    def _allows(cls, columns: int, options: Options) -> bool:
-        return 1 <= columns <= MAX_CLASSES
-
-
-def class_table(accumulator: _ManyAccumulator, pooled: bool = False) -> averages.ClassTable:
+def class_table(accumulator: ManyAccumulator, pooled: bool = False) -> averages.ClassTable:
     """Every class's AP with its bounds, and no warnings."""
     return accumulator._table(pooled)
 
 
 def update_channels(
-    accumulator: _ManyAccumulator, y_true: Any, y_score: Any, sample_weight: Any = None
+    accumulator: ManyAccumulator, y_true: Any, y_score: Any, sample_weight: Any = None
 ) -> None:
     """``update`` for tensors with the classes on axis 1, which on the CPU are read where they lie.
 

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 CLASSES = {
     "binary": ("binary", "PRAccumulator"),
     "multiclass": ("many", "MulticlassPRAccumulator"),
-    "multilabel": ("many", "MultilabelPRAccumulator"),
+    "multilabel": ("multilabel", "MultilabelPRAccumulator"),
     "ranking": ("ranking", "RankingAccumulator"),
     "rolling": ("rolling", "RollingPRAccumulator"),
     "grouped": ("grouped", "GroupedPRAccumulator"),

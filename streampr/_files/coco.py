@@ -82,7 +82,11 @@ def _load(path: str, kind: Any, flag: str, expected: str, encoding: str | None) 
 def read(truth_path: str, results_path: str, encoding: str | None, note: Note) -> Dataset:
     """As in pycocotools, the truth's lists of images and categories say what is evaluated."""
     truth = _load(
-        truth_path, _TruthFile, "--coco-truth", "a JSON object with images, annotations and categories", encoding
+        truth_path,
+        _TruthFile,
+        "--coco-truth",
+        "a JSON object with images, annotations and categories",
+        encoding,
     )
     expected = "a JSON list of objects with image_id, category_id, bbox and score, and no NaN"
     results = _load(results_path, list[_Detection] | _Wrapped, "--coco-results", expected, encoding)

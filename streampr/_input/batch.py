@@ -14,6 +14,7 @@ from .frames import column_names, in_order
 from .labels import BinaryLabels, find_classes
 from .options import Label, Options
 from .portion import Portion
+from .sparse import SparseSource, labels_source
 
 Task = Literal["binary", "multiclass", "multilabel"]
 
@@ -35,6 +36,8 @@ class Rules(NamedTuple):
         if names := self.classes or column_names(y_true):
             y_score = in_order(y_score, names, "y_score")
             sample_weight = in_order(sample_weight, names, "sample_weight")
+        if self.task == "multilabel":
+            y_true = labels_source(y_true, self.columns)
         sources = [Source.of(y_true, "y_true"), Source.of(y_score, "y_score")]
         if sample_weight is not None:
             sources.append(Source.of(sample_weight, "sample_weight"))
@@ -61,6 +64,16 @@ class Batch(NamedTuple):
     def plain(self, start: int = 0, stop: int | None = None) -> list[Any] | None:
         """Labels, scores and weights or None as ordinary arrays, unchecked, if those say all there is."""
         arrays: list[Any] = [source.plain for source in self.sources]
+        if (
+            stop is not None
+            and isinstance(labels := self.sources[0], SparseSource)
+            and self.rules.task == "multilabel"
+        ):
+            others = [None if array is None else array[start:stop] for array in arrays[1:]]
+            dense = labels.read(start * self.rules.columns, stop * self.rules.columns).reshape(
+                stop - start, -1
+            )
+            arrays, stop = [dense, *others], None
         if any(array is None for array in arrays):
             return None
         if stop is not None and self.rules.task == "binary":

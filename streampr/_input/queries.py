@@ -18,6 +18,7 @@ from .groups import NO_GROUP, GroupNumbers
 from .labels import BinaryLabels
 from .options import Options, whole_number
 from .portion import Mask, Portion
+from .sparse import labels_source
 
 MAX_DOCUMENTS = 2**53
 #: A matrix is read about this many documents at a time, which keeps the temporaries in the cache.
@@ -123,7 +124,7 @@ def query_batch(
     unretrieved: Any = None,
 ) -> QueryBatch:
     try:
-        labels, scores = Source(y_true, "y_true"), Source(y_score, "y_score")
+        labels, scores = labels_source(y_true), Source.of(y_score, "y_score")
     except InputValueError as error:
         raise InputValueError(
             f"{error} (pad queries of different lengths and pass mask=, or pass flat rows with query=)"

@@ -1,6 +1,5 @@
 /* streampr._kernel: the `Store` of _histogram/store.py, and the sums that the measures need most. */
 #include "moments.h"
-/* streampr._kernel: the `Store` of _histogram/store.py, and the sums of step AP. */
 #include "matching.h"
 #include "ranking.h"
 #include "step_ap.h"

@@ -128,3 +128,12 @@ def test_masks_equal_pycocotools():
     assert [result[key] for key in TWELVE] == pytest.approx(
         pycocotools(dataset, results, "segm").stats, abs=1e-6
     )
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+@pytest.mark.parametrize("form", ["to_sparse", "to_sparse_csr"])
+def test_sparse_targets(form):
+    preds, target = torch.rand(30, 4), torch.eye(4, dtype=torch.long).repeat(8, 1)[:30]
+    dense, sparse = ours.MultilabelAveragePrecision(4), ours.MultilabelAveragePrecision(4)
+    assert dense(preds, target) == sparse(preds, getattr(target, form)())
+    assert dense.accumulator == sparse.accumulator
