@@ -14,4 +14,4 @@ from .times import TimeColumn, looks_like_times
 
 __all__ = ["Chunk", "FileReader", "ReadOptions", "Side", "join", "looks_like_times"]
 __all__ += ["ClassColumn", "FileColumn", "GroupColumn", "IdColumn", "KeyColumn", "LabelColumn", "ScoreColumn"]
-__all__ += ["TimeColumn", "WeightColumn", "arrow", "names", "spelling", "trec"]
+__all__ += ["TimeColumn", "WeightColumn", "arrow", "coco", "names", "spelling", "trec"]

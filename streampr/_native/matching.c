@@ -2,7 +2,7 @@
 #include "matching.h"
 
 enum { FALSE_ALARM, HIT, UNCOUNTED };
-enum { DETECTIONS, TRUTHS, IOUS, THRESHOLDS, IGNORED, CROWDS, OUTCOMES, N_VIEWS };
+enum { DETECTIONS, TRUTHS, IOUS, THRESHOLDS, IGNORED, CROWDS, OUTCOMES, MATCH_VIEWS };
 
 typedef struct {
     size_t n_pairs, n_truths, n_detections, n_ranges, n_thresholds;
@@ -37,15 +37,15 @@ static void match_one(const Problem *problem, size_t start, size_t stop, uint8_t
     }
 }
 
-static bool is_sound(const Problem *p, const Py_buffer *views) {
-    const size_t sizes[N_VIEWS] = {8 * p->n_pairs,
-                                   8 * p->n_pairs,
-                                   8 * p->n_pairs,
-                                   8 * p->n_thresholds,
-                                   p->n_truths * p->n_ranges,
-                                   p->n_truths,
-                                   p->n_detections * p->n_ranges * p->n_thresholds};
-    for (int i = 0; i < N_VIEWS; i++)
+static bool pairs_are_sound(const Problem *p, const Py_buffer *views) {
+    const size_t sizes[MATCH_VIEWS] = {8 * p->n_pairs,
+                                       8 * p->n_pairs,
+                                       8 * p->n_pairs,
+                                       8 * p->n_thresholds,
+                                       p->n_truths * p->n_ranges,
+                                       p->n_truths,
+                                       p->n_detections * p->n_ranges * p->n_thresholds};
+    for (int i = 0; i < MATCH_VIEWS; i++)
         if ((size_t)views[i].len != sizes[i] ||
             (i <= THRESHOLDS && views[i].len && (uintptr_t)views[i].buf % 8))
             return false;
@@ -56,7 +56,7 @@ static bool is_sound(const Problem *p, const Py_buffer *views) {
 }
 
 PyObject *kernel_match(PyObject *Py_UNUSED(module), PyObject *args) {
-    Py_buffer v[N_VIEWS];
+    Py_buffer v[MATCH_VIEWS];
     if (!PyArg_ParseTuple(args, "y*y*y*y*y*y*w*", v, v + 1, v + 2, v + 3, v + 4, v + 5, v + 6))
         return NULL;
     Problem p = {.n_pairs = (size_t)v[IOUS].len / 8,
@@ -72,7 +72,7 @@ PyObject *kernel_match(PyObject *Py_UNUSED(module), PyObject *args) {
     p.n_ranges = (size_t)v[IGNORED].len / MAX(p.n_truths, 1);
     p.n_detections = (size_t)v[OUTCOMES].len / MAX(p.n_ranges * p.n_thresholds, 1);
     uint8_t *taken = NULL;
-    if (!is_sound(&p, v))
+    if (!pairs_are_sound(&p, v))
         PyErr_SetString(PyExc_ValueError, "the kernel got pairs that do not fit their boxes");
     else if (!(taken = calloc(p.n_truths * p.n_ranges + 1, p.n_thresholds + 1)))
         PyErr_NoMemory();
@@ -82,6 +82,6 @@ PyObject *kernel_match(PyObject *Py_UNUSED(module), PyObject *args) {
         match_one(&p, start, stop, taken);
     }
     free(taken);
-    views_release(v, N_VIEWS);
+    views_release(v, MATCH_VIEWS);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }

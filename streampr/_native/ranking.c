@@ -8,7 +8,7 @@
 
 enum {
     CODES,
-    SCORES,
+    DOCUMENT_SCORES,
     GRADES,
     EDGES,
     UNRETRIEVED,
@@ -17,7 +17,7 @@ enum {
     DISCOUNTS,
     RELEVANT,
     MEASURES,
-    N_VIEWS
+    RANKING_VIEWS
 };
 /* Up to this many ties, comparing a document with all of them is quicker than a search. */
 #define COMPARED 48
@@ -36,16 +36,16 @@ typedef struct {
     double sum, lost;
 } Sum;
 
-INLINE void add(Sum *to, double term) {
+INLINE void sum_add(Sum *to, double term) {
     const double sum = to->sum + term, part = sum - to->sum;
     to->lost += (to->sum - (sum - part)) + (term - part);
     to->sum = sum;
 }
 
-INLINE double total(Sum sum) { return sum.sum + sum.lost; }
+INLINE double sum_value(Sum sum) { return sum.sum + sum.lost; }
 
 /* Never fused with a later addition, which some processors would do and Python does not. */
-INLINE double times(double a, double b) {
+INLINE double unfused_product(double a, double b) {
     volatile double product = a * b;
     return product;
 }
@@ -141,9 +141,9 @@ static size_t find_ties(const Ranker *r, const Hit *hits, size_t n_hits, size_t 
     for (size_t i = 0, first = 0; i < n_hits; first = i) {
         Sum gain = {0, 0};
         do
-            add(&gain, hits[i++].gain);
+            sum_add(&gain, hits[i++].gain);
         while (i < n_hits && hits[i].score == hits[first].score);
-        r->ties[n++] = (Tie){hits[first].score, total(gain), (double)(i - first), 0, 0};
+        r->ties[n++] = (Tie){hits[first].score, sum_value(gain), (double)(i - first), 0, 0};
     }
     for (; n && start < stop; start += BLOCK) {
         if (r->narrow)
@@ -163,17 +163,17 @@ typedef struct {
     double place, none, reciprocal;
 } FirstHit;
 
-static void reach(FirstHit *first, const Tie *tie, double k) {
+static void extend_first_hit(FirstHit *first, const Tie *tie, double k) {
     for (; first->none > 0 && tie->above + first->place < k; first->place++) {
         const double left = tie->size - first->place;
         first->reciprocal += first->none * tie->hits / left / (tie->above + first->place + 1);
-        first->none = times(first->none, (left - tie->hits) / left);
+        first->none = unfused_product(first->none, (left - tie->hits) / left);
     }
 }
 
 /* `best` has the known grades in its scores, highest first. Without it, and beyond it, all are 1. */
-static void measure(const Ranker *r, size_t n_ties, double relevant, const Hit *best, size_t n_best,
-                    double *out) {
+static void measure_ties(const Ranker *r, size_t n_ties, double relevant, const Hit *best, size_t n_best,
+                         double *out) {
     const Tie *ties = r->ties;
     double *later = out + 12 + 2 * r->n_ks, hits = 0;
     Sum precisions = {0, 0}, gains = {0, 0}, ideal = {0, 0};
@@ -183,23 +183,25 @@ static void measure(const Ranker *r, size_t n_ties, double relevant, const Hit *
         for (; t < n_ties && ties[t].above + ties[t].size <= k; t++) {
             const Tie tie = ties[t];
             hits += tie.hits;
-            add(&precisions, tie.hits * hits / (tie.above + tie.size));
-            add(&gains, times(tie.gain / tie.size, discounted(r, tie.above, tie.above + tie.size)));
+            sum_add(&precisions, tie.hits * hits / (tie.above + tie.size));
+            sum_add(&gains,
+                    unfused_product(tie.gain / tie.size, discounted(r, tie.above, tie.above + tie.size)));
         }
-        reach(&first, ties, k);
+        extend_first_hit(&first, ties, k);
         if (place == r->n_ks)
             break;
-        double in_top = hits, precision = total(precisions), gain = total(gains);
+        double in_top = hits, precision = sum_value(precisions), gain = sum_value(gains);
         if (t < n_ties && ties[t].above < k) {
             const Tie cut = ties[t];
-            const double share = times(cut.hits / cut.size, k - cut.above);
+            const double share = unfused_product(cut.hits / cut.size, k - cut.above);
             in_top += share;
             precision += share * (hits + cut.hits) / (cut.above + cut.size);
-            gain += times(cut.gain / cut.size, discounted(r, cut.above, k));
+            gain += unfused_product(cut.gain / cut.size, discounted(r, cut.above, k));
         }
         for (; known < n_best && (double)known < k; known++)
-            add(&ideal, times(best[known].score, discounted(r, (double)known, (double)known + 1)));
-        const double most = total(ideal) + discounted(r, (double)known, MIN(k, relevant));
+            sum_add(&ideal,
+                    unfused_product(best[known].score, discounted(r, (double)known, (double)known + 1)));
+        const double most = sum_value(ideal) + discounted(r, (double)known, MIN(k, relevant));
         out[12 + 2 * place] = in_top / k;
         out[13 + 2 * place] = in_top / relevant;
         later[2 + 4 * place] = precision / relevant;
@@ -207,7 +209,7 @@ static void measure(const Ranker *r, size_t n_ties, double relevant, const Hit *
         later[4 + 4 * place] = n_ties ? 1 - first.none : 0;
         later[5 + 4 * place] = first.reciprocal;
     }
-    out[0] = total(precisions) / relevant;
+    out[0] = sum_value(precisions) / relevant;
     later[0] = first.reciprocal;
 
     double highest = 0, in_top = hits;
@@ -218,7 +220,7 @@ static void measure(const Ranker *r, size_t n_ties, double relevant, const Hit *
             out[1 + tenths] = highest;
         highest = MAX(highest, hits / (tie.above + tie.size));
         if (relevant < tie.above + tie.size)
-            in_top = hits - tie.hits + times(tie.hits / tie.size, MAX(relevant - tie.above, 0));
+            in_top = hits - tie.hits + unfused_product(tie.hits / tie.size, MAX(relevant - tie.above, 0));
     }
     for (; tenths >= 0; tenths--)
         out[1 + tenths] = highest;
@@ -240,13 +242,13 @@ static void measure_query(const Ranker *r, const int64_t edges[2], const int64_t
     for (size_t i = 0; r->grades && i < n_known; i++)
         r->hits[i].score = i < n_hits ? hits[i].gain : r->unretrieved[(size_t)others[0] + i - n_hits];
     const size_t n_best = r->grades ? n_known : 0;
-    measure(r, n_ties, (double)counts[0], sort_hits(r->hits, r->spare, n_best), n_best, out);
+    measure_ties(r, n_ties, (double)counts[0], sort_hits(r->hits, r->spare, n_best), n_best, out);
     for (size_t i = 0; i < width; i++)
         out[i] = MIN(out[i], 1.0);
 }
 
 /* The longest stretch between these edges, or -1 unless they rise within `n`. */
-static int64_t longest(const int64_t *edges, size_t stretches, size_t n) {
+static int64_t longest_stretch(const int64_t *edges, size_t stretches, size_t n) {
     int64_t most = 0;
     for (size_t i = 0; i < stretches; i++) {
         if (edges[i] < 0 || edges[i + 1] < edges[i] || edges[i + 1] > (int64_t)n)
@@ -257,26 +259,26 @@ static int64_t longest(const int64_t *edges, size_t stretches, size_t n) {
 }
 
 PyObject *kernel_measure_queries(PyObject *Py_UNUSED(module), PyObject *args) {
-    Py_buffer v[N_VIEWS];
+    Py_buffer v[RANKING_VIEWS];
     if (!PyArg_ParseTuple(args, "y*y*y*y*y*y*y*y*w*w*", v, v + 1, v + 2, v + 3, v + 4, v + 5, v + 6, v + 7,
                           v + 8, v + 9))
         return NULL;
-    size_t words[N_VIEWS], n = (size_t)v[CODES].len;
-    const bool narrow = (size_t)v[SCORES].len == 4 * n;
+    size_t words[RANKING_VIEWS], n = (size_t)v[CODES].len;
+    const bool narrow = (size_t)v[DOCUMENT_SCORES].len == 4 * n;
     bool sound = true;
-    for (int i = SCORES; i < N_VIEWS; i++) {
+    for (int i = DOCUMENT_SCORES; i < RANKING_VIEWS; i++) {
         words[i] = (size_t)v[i].len / 8;
-        sound &= !v[i].len || (uintptr_t)v[i].buf % (i == SCORES && narrow ? 4 : 8) == 0;
+        sound &= !v[i].len || (uintptr_t)v[i].buf % (i == DOCUMENT_SCORES && narrow ? 4 : 8) == 0;
     }
     const size_t queries = words[RELEVANT] / 2, width = 14 + 6 * words[KS];
     const int64_t *edges = v[EDGES].buf, *others = words[UNRETRIEVED_EDGES] ? v[UNRETRIEVED_EDGES].buf : NULL;
-    sound = sound && (narrow || words[SCORES] == n) && (!words[GRADES] || words[GRADES] >= n) &&
+    sound = sound && (narrow || words[DOCUMENT_SCORES] == n) && (!words[GRADES] || words[GRADES] >= n) &&
             words[EDGES] == queries + 1 && (!others || words[UNRETRIEVED_EDGES] == queries + 1) &&
             words[DISCOUNTS] && words[MEASURES] == queries * width;
     for (size_t i = 0; sound && i < words[KS]; i++)
         sound = ((const double *)v[KS].buf)[i] >= 1;
-    const int64_t retrieved = sound ? longest(edges, queries, n) : -1;
-    const int64_t unretrieved = sound && others ? longest(others, queries, words[UNRETRIEVED]) : 0;
+    const int64_t retrieved = sound ? longest_stretch(edges, queries, n) : -1;
+    const int64_t unretrieved = sound && others ? longest_stretch(others, queries, words[UNRETRIEVED]) : 0;
     const size_t room = (size_t)(retrieved + unretrieved + 1);
     Hit *hits = NULL;
     if (retrieved < 0 || unretrieved < 0) {
@@ -285,7 +287,7 @@ PyObject *kernel_measure_queries(PyObject *Py_UNUSED(module), PyObject *args) {
         PyErr_NoMemory();
     } else {
         const Ranker ranker = {.codes = v[CODES].buf,
-                               .scores = v[SCORES].buf,
+                               .scores = v[DOCUMENT_SCORES].buf,
                                .narrow = narrow,
                                .grades = words[GRADES] ? v[GRADES].buf : NULL,
                                .unretrieved = v[UNRETRIEVED].buf,
@@ -301,6 +303,6 @@ PyObject *kernel_measure_queries(PyObject *Py_UNUSED(module), PyObject *args) {
                           (double *)v[MEASURES].buf + q * width);
     }
     free(hits);
-    views_release(v, N_VIEWS);
+    views_release(v, RANKING_VIEWS);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
