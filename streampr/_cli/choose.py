@@ -125,7 +125,9 @@ def label(
         if name in taken:
             continue
         keys = set(map(binary_key, _present(reader, name)))
-        if mentions(name, names.PREDICTION | names.SCORE):
+        if reader.names == ["1"]:
+            named.append(name)
+        elif mentions(name, names.PREDICTION | names.SCORE):
             predicted += [name] * (0 < len(keys) <= 2)
         elif mentions(name, names.LABEL) and (len(keys) <= 2 or not _is_fractional(numbers(reader, name))):
             named.append(name)
@@ -162,6 +164,8 @@ def _doubt(reader: FileReader, name: str, truth: Truth | None, positive: str) ->
             return "it seems to number the rows"
     if named:
         return None
+    if mentions(name, names.LABEL) and set(known) <= {0, 1, -1}:
+        return "it holds labels"
     if len(known) > 3 and len(set(known)) == 1:
         return f"it is {known[0]:g} throughout"
     largest = max(map(abs, known), default=0)
@@ -187,7 +191,9 @@ def score(
     taken = [*taken, truth.name] if truth and truth.reader is reader else taken
     columns = [name for name in _columns(reader) if name not in taken]
     columns = [
-        each for name in columns for each in (mentions(name, hints) and reader.elements(name)) or [name]
+        each
+        for name in columns
+        for each in ((mentions(name, hints) or len(columns) == 1) and reader.elements(name)) or [name]
     ]
     values = {
         name: numbers(reader, name)

@@ -7,6 +7,7 @@ every predicted positive above every predicted negative, and a confidence mixes 
 from __future__ import annotations
 
 import argparse
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from typing import Any, NoReturn
@@ -21,10 +22,13 @@ from . import choose
 _TELLING_ROWS = 30
 
 
-def _scale(scores: Any) -> int | None:
-    """1 or 100, if these could be confidences or percentages of that kind."""
+#: The ends of a confidence: as a probability, in percent, and as a logarithm.
+_SCALES = ((0.5, 1.0), (50.0, 100.0), (-0.7, 0.0))
+
+
+def _scale(scores: Any) -> tuple[float, float] | None:
     return next(
-        (top for top in (1, 100) if len(scores) and top / 2 <= min(scores) <= max(scores) <= top), None
+        (ends for ends in _SCALES if len(scores) and ends[0] <= min(scores) <= max(scores) <= ends[1]), None
     )
 
 
@@ -43,22 +47,29 @@ class PredictionReader(FileReader):
             return self._watched(columns, scores, label.name if label else None)
         if len(scores) > 1:
             raise InputValueError("--predicted goes with one --score, of a model with two classes")
-        return self._turned(
-            columns, scores[0], LabelColumn(self.find(self.args.predicted, "--predicted"), self._pos_label)
-        )
+        name = self.find(self.args.predicted, "--predicted")
+        return self._turned(columns, scores[0], LabelColumn(name, self._positive_in(name)))
+
+    def _positive_in(self, name: str) -> str | None:
+        """Hugging Face's models without names for their classes predict LABEL_0 and LABEL_1."""
+        unnamed = set(self._keys(name)) <= {"label_0", "label_1"} and self._positive() == "1"
+        return "LABEL_1" if unnamed else self._pos_label
 
     def _turned(self, columns: Sequence[FileColumn], score: FileColumn, side: FileColumn) -> Iterator[Chunk]:
         if side.name in (column.name for column in columns):
             raise InputValueError("--predicted must be another column than --label and --score")
-        top = _scale(choose.numbers(self, score.name)) or 1
+        low, top = _scale(choose.numbers(self, score.name)) or _SCALES[0]
         for chunk in super().read([*columns, side]):
             values = chunk[score]
-            if (outside := values[(values < top / 2) | (values > top)]).size:
+            if (outside := values[(values < low) | (values > top)]).size:
                 raise InputValueError(
                     f"--predicted: {score.name!r} holds {outside[0]:g}, and the probability of the likelier "
                     "of two classes is from 0.5 to 1. If it is the positive class's, leave --predicted out"
                 )
-            chunk[score] = np.where(chunk[side], values, top - values)
+            with np.errstate(divide="ignore"):
+                chunk[score] = np.where(
+                    chunk[side], values, top - values if top else np.log(-np.expm1(values))
+                )
             yield chunk
 
     def _watched(
@@ -85,7 +96,7 @@ class PredictionReader(FileReader):
         for score, top in suspects.items():
             if rival := mixed.get(score) or next(filter(self._has_negatives, rivals), None):
                 self._refuse(score.name, rival)
-            if top == 1 and self.rows >= _TELLING_ROWS:
+            if top == _SCALES[0] and self.rows >= _TELLING_ROWS:
                 doubt = f"no {score.name!r} is below 0.5, so it may be the confidence in the predicted class"
                 if not self.args.score and names.mentions(score.name, names.CONFIDENCE):
                     raise InputValueError(
@@ -105,18 +116,20 @@ class PredictionReader(FileReader):
             if name in taken or self.names.count(name) > 1 or len(set(self.sample(name))) > 20:
                 continue
             keys = self._keys(name)
-            if 0 < len(set(keys) - spelling.MISSING) <= 2 and not any(
-                "." in key for key in keys if key[:1].isdigit()
-            ):
+            classes = Counter(key for key in keys if key not in spelling.MISSING)
+            # A few rows may be of a third kind, such as "unsure".
+            if 0 < 0.9 * classes.total() <= sum(count for _, count in classes.most_common(2)):
                 truth = self._keys(label) if label else []
                 repeats = len(truth) == len(keys) and np.mean(keys == truth) > 0.65
-                found += [name] * bool(repeats or names.mentions(name, names.PREDICTED_CLASS))
+                whole = not any(key[:1].isdigit() and "." in key for key in classes)
+                found += [name] * bool(whole and (repeats or names.mentions(name, names.PREDICTED_CLASS)))
         return sorted(found, key=lambda name: not names.mentions(name, names.PREDICTION))
 
     def _follows(self, name: str, scores: Any) -> bool | None:
         """Whether the predicted class is a threshold on the scores. None if the sample has one class."""
         keys = self._keys(name)[: len(scores)]
-        sides = {key: scores[(keys == key) & ~np.isnan(scores)] for key in set(keys) - spelling.MISSING}
+        commonest = dict(Counter(key for key in keys if key not in spelling.MISSING).most_common(2))
+        sides = {key: scores[(keys == key) & ~np.isnan(scores)] for key in commonest}
         if len(sides) < 2 or not all(map(len, sides.values())):
             return None
         tops = [key for key in sides if key == self._positive()] or list(sides)
@@ -131,7 +144,7 @@ class PredictionReader(FileReader):
         with suppress(InputValueError), closing(self.look_ahead(name)) as arrays:
             for array in arrays:
                 seen |= set(map(spelling.binary_key, arrow.distinct(array)[0]))
-        return len(seen - spelling.MISSING) == 2
+        return len(seen - spelling.MISSING) > 1
 
     def _refuse(self, score: str, predicted: str) -> NoReturn:
         raise InputValueError(

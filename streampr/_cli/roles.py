@@ -101,6 +101,14 @@ class Roles:
                 "--pos-label does not apply to --multiclass, where each class is positive in turn"
             )
         if multiclass or (args.pos_label is None and truth.has_many_classes()):
+            if not (scores or taken) and reader.names == [
+                str(n + 1) for n in range(max(len(reader.names), 3))
+            ]:
+                # A bare matrix of scores, whose column numbers say nothing of the labels.
+                keys = set(map(spelling.label_key, truth.cells()))
+                first = int("0" not in keys and reader.names[-1] in keys)
+                reader.note(f"the columns of {reader.source} stand for the labels from {first} up")
+                return reader.names, [str(first + number) for number in range(len(reader.names))]
             many = scores or choose.class_columns(reader, truth, taken) or []
             many = (len(many) == 1 and reader.elements(many[0])) or many
             if len(many) > 1 and (classes := choose.classes_of(truth, many)):

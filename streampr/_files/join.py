@@ -21,6 +21,13 @@ from .columns import FileColumn
 from .reader import Chunk, FileReader
 
 _MATCHED, _NO_LABEL, _NO_SCORE, _TWO_SCORES, _TWO_LABELS = range(5)
+_JOIN = f"""
+    SELECT CASE WHEN s.twice THEN {_TWO_SCORES} WHEN l.twice THEN {_TWO_LABELS}
+        WHEN l.id IS NULL THEN {_NO_LABEL} WHEN s.id IS NULL THEN {_NO_SCORE} ELSE {_MATCHED} END AS fate,
+        CASE WHEN fate <> {_MATCHED} THEN coalesce(s.id, l.id) END AS stray, {{columns}}
+    FROM {{scores}} AS s FULL JOIN {{labels}} AS l ON s.id = l.id
+"""
+_BATCH_ROWS, _MOST_HASHES = 1 << 16, 1 << 24
 _PLAIN = {"compression": "none", "use_dictionary": False, "write_statistics": False}
 
 
@@ -50,24 +57,32 @@ def _spool(side: Side, names: dict[FileColumn, str], path: str) -> dict[FileColu
     return dtypes
 
 
-def _query(folder: str, scores: list[str], labels: list[str], group: str | None) -> str:
-    left, right = ("'" + os.path.join(folder, name).replace("'", "''") + "'" for name in "sl")
-    of_scores = ", ".join([f"count({scores[0]}) AS n", *(f"any_value({name}) AS {name}" for name in scores)])
-    conflict = " OR ".join(f"min({name}) <> max({name})" for name in labels)
-    of_labels = ", ".join([f"{conflict} AS conflict", *(f"min({name}) AS {name}" for name in labels)])
-    if group:
-        rows = f"""(SELECT id, {of_scores} FROM read_parquet({left}) GROUP BY id, {group})
-            FULL JOIN (SELECT id, {of_labels} FROM read_parquet({right}) GROUP BY id) USING (id)"""
-    else:  # One pass in place of three.
-        rows = f"""(SELECT id, {of_scores}, {of_labels}
-            FROM read_parquet([{left}, {right}], union_by_name = true) GROUP BY id)"""
-    return f"""SELECT CASE WHEN n > 1 THEN {_TWO_SCORES} WHEN conflict THEN {_TWO_LABELS}
-        WHEN conflict IS NULL THEN {_NO_LABEL} WHEN n = 1 THEN {_MATCHED} ELSE {_NO_SCORE} END AS fate,
-        CASE WHEN fate <> {_MATCHED} THEN id END AS stray, {", ".join(scores + labels)} FROM {rows}"""
+def _is_unique(engine: Any, file: str, rows: int) -> bool:
+    """Whether sorted hashes show that no id comes twice, which takes a tenth of the time of grouping."""
+    if rows > _MOST_HASHES:
+        return False
+    hashes, at = np.empty(rows, np.uint64), 0
+    for batch in engine.sql(f"SELECT hash(id) FROM {file}").to_arrow_reader(_BATCH_ROWS):
+        hashes[at : (at := at + len(batch))] = arrow.values(batch[0])
+    hashes.sort()
+    return bool((hashes[1:] != hashes[:-1]).all())
+
+
+def _once(engine: Any, path: str, rows: int, columns: list[str], keys: str, twice: str) -> str:
+    """SQL for one row of each key, which says whether the others make it ambiguous."""
+    file = "read_parquet('{}')".format(path.replace("'", "''"))
+    if _is_unique(engine, file, rows):
+        return f"(SELECT *, false AS twice FROM {file})"
+    values = ", ".join(f"min({name}) AS {name}" for name in columns if name not in keys.split())
+    return f"(SELECT {keys}, {values}, {twice} AS twice FROM {file} GROUP BY {keys})"
 
 
 @contextmanager
-def _engine(duckdb: Any, config: dict[str, Any]) -> Iterator[Any]:
+def _engine(folder: str, memory: int) -> Iterator[Any]:
+    import duckdb
+
+    config: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False, "threads": 2}
+    config |= {"temp_directory": folder, "memory_limit": f"{memory}B", "preserve_insertion_order": False}
     try:
         with duckdb.connect(config=config) as engine:
             yield engine
@@ -81,7 +96,7 @@ def join(scores: Side, labels: Side, group: FileColumn | None, unmatched: dict[s
     A label may come again if it is the same. An id may be scored once in each ``group``.
     """
     with needs("--labels", extra="cli"):
-        import duckdb
+        import duckdb  # noqa: F401
     import pyarrow.compute as pc
 
     names = {column: f"c{number}" for number, column in enumerate([*scores.columns, *labels.columns])}
@@ -91,12 +106,16 @@ def join(scores: Side, labels: Side, group: FileColumn | None, unmatched: dict[s
         paths = os.path.join(folder, "s"), os.path.join(folder, "l")
         dtypes = _spool(scores, names, paths[0]) | _spool(labels, names, paths[1])
         memory = max((120 + 8 * len(names)) << 20, sum(map(os.path.getsize, paths)) // 16)
-        config: Any = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-        config |= {"temp_directory": folder, "memory_limit": f"{memory}B", "threads": 2}
         left, right = ([names[column] for column in side.columns] for side in (scores, labels))
-        query = _query(folder, left, right, names[group] if group and group in scores.columns else None)
-        with _engine(duckdb, config | {"preserve_insertion_order": False}) as engine:
-            for batch in engine.sql(query).to_arrow_reader(1 << 16):
+        keys = f"id, {names[group]}" if group and group in scores.columns else "id"
+        differ = " OR ".join(f"min({name}) <> max({name})" for name in right)
+        with _engine(folder, memory) as engine:
+            query = _JOIN.format(
+                columns=", ".join(names.values()),
+                scores=_once(engine, paths[0], scores.reader.rows, left, keys, "count(*) > 1"),
+                labels=_once(engine, paths[1], labels.reader.rows, right, "id", differ),
+            )
+            for batch in engine.sql(query).to_arrow_reader(_BATCH_ROWS):
                 fates = arrow.values(batch["fate"])
                 counts += (found := np.bincount(fates, minlength=5))
                 for fate in np.flatnonzero(found[1:]) + 1:

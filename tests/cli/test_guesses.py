@@ -118,3 +118,27 @@ def test_likely_columns_are_listed_first(run):
     pd.DataFrame(flags).add_prefix("f").assign(churned=frame.label, score=p).to_csv("a.csv")
     assert "the candidates are 'churned', " in run("eval a.csv").error
     assert "Its columns are 'churned', " in run("eval a.csv --label churn").error
+
+
+def test_other_ways_to_write_a_confidence(run):
+    frame, p = scored(300)
+    expected = pytest.approx(average_precision_score(frame.label, p))
+    for table in (
+        frame.assign(confidence=np.log(frame.confidence)),
+        frame.assign(pred="LABEL_" + frame.pred.astype(str)),
+    ):
+        table.to_csv("a.csv")
+        assert "--predicted 'pred'" in run("eval a.csv").error
+        assert run("eval a.csv --predicted pred --json").records[0]["average_precision"] == expected
+    frame.assign(pred=frame.pred.astype(str).where(frame.index % 50 > 0, "unsure")).to_csv("a.csv")
+    assert "--predicted 'pred'" in run("eval a.csv --score confidence").error
+
+
+def test_arrays_as_numpy_saves_them(run):
+    frame, p = scored(300)
+    np.savez("a.npz", frame.label, np.c_[1 - p, p])
+    assert run("eval a.npz --json").records[0]["score"] == "arr_1[1]"
+    y, scores = np.arange(300) % 4, np.random.default_rng(0).dirichlet([1] * 4, 300)
+    np.save("y.npy", y), np.save("p.npy", scores)
+    (record,) = run("eval p.npy --labels y.npy --same-order --json").records
+    assert record["average_precision"] == pytest.approx(average_precision_score(np.eye(4)[y], scores))
