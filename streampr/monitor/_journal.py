@@ -21,12 +21,9 @@ def runs(keys: NDArray[Any]) -> NDArray[np.intp]:
 
 def by_key(keys: NDArray[Any], entries: Entries) -> Iterator[tuple[int, memoryview]]:
     """Each key that there is, and the bytes of its entries."""
-    if len(keys):
+    if (keys[1:] < keys[:-1]).any():
         order = np.argsort(keys, kind="stable")
-        yield from in_runs(keys[order], entries.take(order))
-
-
-def in_runs(keys: NDArray[Any], entries: Entries) -> Iterator[tuple[int, memoryview]]:
+        keys, entries = keys[order], entries.take(order)
     if len(keys):
         edges, data = runs(keys), entries.view(np.uint8).data
         ends = (edges * entries.itemsize).tolist()

@@ -36,7 +36,10 @@ class _Sheet:
         self.sums = [PaneSum(*options) for _ in range(count)]
 
     def add_part(self, part: Part, width: int) -> None:
+        """A shared one only if the sheet is of all slots."""
         tile, binning, form, data = part
+        if form >= formats.SHARED:
+            form, data = formats.without_slots(form, data)
         pane, column = formats.time_of(tile) * width, formats.model_of(tile) - self._model.number
         place = self._places.item(formats.slot_of(tile))
         if place >= 0 and self._starts[0] <= pane < self._steps[-1][1]:
@@ -51,7 +54,7 @@ class _Sheet:
             keys += (np.searchsorted(self._starts, panes[rows], "right") - 1).astype(np.int16)
         if self._model.classes:
             keys = keys + (formats.model_of(tiles[rows]) - self._model.number) * len(self.sums)
-        for key, data in by_key(keys, entries.take(rows)):
+        for key, data in by_key(keys, entries if len(rows) == len(entries) else entries.take(rows)):
             column, place = divmod(key, len(self.sums))
             self.sums[place].add(binning, formats.form_of(entries), data, column)
 
@@ -117,7 +120,7 @@ class Panes:
 
     def _add_parts(self, sheet: _Sheet, model: Model, slots: list[int], steps: Steps) -> None:
         pane_spans, block_spans = self._plan(model, steps)
-        pane_slots = list(model.slots.values()) if slots == [formats.ALL_SLOTS] else slots
+        pane_slots = list(model.slots.values()) if (is_whole := slots == [formats.ALL_SLOTS]) else slots
         for key, width, spans, chosen in (
             (formats.pane_key, 1, pane_spans, pane_slots),
             (formats.block_key, self._catalog.settings.block, block_spans, slots),
@@ -125,7 +128,7 @@ class Panes:
             for start, stop in spans:
                 shared, size = [], 0
                 for part in self._session.parts(first_tiles(key, model, chosen, start), stop - start):
-                    if part[2] < formats.SHARED:
+                    if is_whole or part[2] < formats.SHARED:
                         sheet.add_part(part, width)
                         continue
                     shared.append(part)

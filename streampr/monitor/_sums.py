@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._histogram import (
+    MAX_BINS,
     NEGATIVE,
     POSITIVE,
     SKIPPED,
@@ -52,12 +53,17 @@ _LABELLED = _table(
 _TAKEN_BACK = _table(
     [Kind.TO_POSITIVE, Kind.OVERTURNED, Kind.RETRACTED_NEGATIVE], [Kind.TO_NEGATIVE, Kind.RETRACTED_POSITIVE]
 )
+_TAKING_BACK = operator.itemgetter(*(kind for kind in Kind if _TAKEN_BACK[kind] != SKIPPED))
 _SCORED = _table([Kind.SCORED, Kind.SCORED_NEGATIVE, Kind.SCORED_POSITIVE], [])
 
 
 class Binning(NamedTuple):
     max_bins: int | None
     pins: tuple[float, ...]
+
+    @property
+    def budget(self) -> int:
+        return self.max_bins or MAX_BINS
 
     def common(self, other: Binning) -> Binning:
         """The smaller budget, and the pins that both have."""
@@ -112,9 +118,14 @@ class _Loose:
                 weights = entries["weight"].astype(np.float64) if self._form == formats.WEIGHTED else None
                 keys = self._columns if len(self.kinds) > 1 else None
                 histogram.grow(len(self.kinds))
-                histogram.add(
-                    Rows(codes[:, None], scores[:, None], formats.DTYPES[dtype], weights, columns=keys)
-                )
+                rows = Rows(codes[:, None], scores[:, None], formats.DTYPES[dtype], weights, columns=keys)
+                if adaptive and keys is None and (step := int(counted[0, dtype]) // (2 * binning.budget)) > 1:
+                    # It sorts every row until it has learned its points, for which a sample will do.
+                    some = np.arange(0, len(codes), step)
+                    weighed = None if weights is None else weights[some]
+                    histogram.add(Rows(rows.codes[some], rows.scores[some], rows.dtype, weighed))
+                    codes[some] = SKIPPED
+                histogram.add(rows)
             self._histograms[key] = histogram, counted.sum(axis=1).tolist()
         histogram, rows = self._histograms[key]
         if rows[column]:
@@ -136,7 +147,8 @@ class _Pile:
 
     def take(self, loose: _Loose, column: int) -> None:
         self._loose.append((loose, column))
-        self.kinds = list(map(operator.add, self.kinds, loose.kinds[column]))
+        new = loose.kinds[column]
+        self.kinds = list(map(operator.add, self.kinds, new)) if any(self.kinds) else new
 
     def loose(self) -> list[tuple[_Loose, int]]:
         while self.pieces:
@@ -227,13 +239,22 @@ class PaneSum:
         self._room = self._allowance
 
     def _total(self, pile: _Pile, table: bytes) -> State:
-        earlier = pile.scored if (is_scored := table is _SCORED) else pile.labelled
+        if not (pile.folded or pile.labelled):
+            counted = pile.count(table, self.binning, self._adaptive)
+            return counted[0] if len(counted) == 1 else self._merged(counted)
+        return self._merged(self._states(pile, table))
+
+    def _states(self, pile: _Pile, table: bytes) -> Iterator[State]:
+        earlier, has_learned = pile.scored if (is_scored := table is _SCORED) else pile.labelled, False
         decoded = (codec.decode(Reader(both[is_scored]), *binning) for binning, *both in pile.folded)
-        # Beside folded parts, loose rows stay exact until the merge, so that they split no learned bin.
-        binning = (
-            Binning(None, self.binning.pins) if self._adaptive and (earlier or pile.folded) else self.binning
-        )
-        return self._merged(chain(earlier, decoded, pile.count(table, binning, self._adaptive)))
+        for state in chain(earlier, decoded):
+            has_learned |= len(state.learned) > 0
+            yield state
+        counted = [] if has_learned else pile.count(table, self.binning, self._adaptive)
+        if has_learned or any(len(state.learned) for state in counted):
+            # Left exact until the merge, which is slower, loose rows rule out none of the others' points.
+            counted = pile.count(table, Binning(None, self.binning.pins), self._adaptive)
+        yield from counted
 
     def _merged(self, states: Iterable[State]) -> State:
         states = iter(states)
@@ -248,7 +269,10 @@ class PaneSum:
     def labelled(self, column: int = 0) -> State:
         if column not in self._labelled:
             pile = self._piles[column]
-            state = reduce(_less, pile.exact_taken_back(), self._total(pile, _LABELLED))
+            pile.loose()
+            state = self._total(pile, _LABELLED)
+            if pile.taken_back or any(_TAKING_BACK(pile.kinds)):
+                state = reduce(_less, pile.exact_taken_back(), state)
             omitted = pile.kinds[Kind.OMITTED]
             self._labelled[column] = state if omitted == state.omitted else state._replace(omitted=omitted)
         return self._labelled[column]
@@ -257,26 +281,20 @@ class PaneSum:
         """Every row that has a score, as a negative. The weight of a label that came later is not in it."""
         return self._total(self._piles[column], _SCORED)
 
-    def _kinds(self, column: int) -> list[int]:
-        self._piles[column].loose()
-        kinds = self._piles[column].kinds.copy()
-        kinds[Kind.NEGATIVE] -= kinds[Kind.RETRACTED_NEGATIVE]
-        kinds[Kind.POSITIVE] -= kinds[Kind.RETRACTED_POSITIVE]
-        return kinds[: formats.FOLDED_KINDS]
-
     def coverage(self) -> Coverage:
-        count = self._kinds(0)
-        at_once = count[Kind.SCORED_NEGATIVE] + count[Kind.SCORED_POSITIVE]
-        return Coverage(
-            predictions=at_once + count[Kind.SCORED],
-            labelled=at_once + count[Kind.NEGATIVE] + count[Kind.POSITIVE] + count[Kind.ASSUMED],
-            expired=count[Kind.EXPIRED],
-            assumed=count[Kind.ASSUMED] - count[Kind.CONFIRMED] - count[Kind.OVERTURNED],
+        (pile := self._piles[0]).loose()
+        labels, at_once, _, answered, (scored, assumed), (expired, _), retracted, _ = zip(
+            pile.kinds[::2], pile.kinds[1::2], strict=True
         )
+        labelled = sum(at_once + labels) + assumed - sum(retracted)
+        return Coverage(sum(at_once) + scored, labelled, expired, assumed - sum(answered))
 
     def folded(self) -> bytes:
         """The first column as one part, of this sum's binning."""
-        return _folded(self._kinds(0), self.labelled(), self.scored())
+        labelled, kinds = self.labelled(), self._piles[0].kinds.copy()
+        kinds[Kind.NEGATIVE] -= kinds[Kind.RETRACTED_NEGATIVE]
+        kinds[Kind.POSITIVE] -= kinds[Kind.RETRACTED_POSITIVE]
+        return _folded(kinds[: formats.FOLDED_KINDS], labelled, self.scored())
 
 
 def _folded(kinds: list[int], labelled: State, scored: State) -> bytes:

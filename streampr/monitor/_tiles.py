@@ -14,14 +14,14 @@ import numpy as np
 
 from ._backend import Part, Session, formats
 from ._catalog import Catalog
-from ._journal import Entries, Keys, by_key, folded_records, in_runs, loose_records, own_parts, runs
+from ._journal import Entries, Keys, by_key, folded_records, loose_records, own_parts, runs
 from ._sums import Binning, PaneSum
 
 _JOURNAL_ENTRIES = 400_000
 _JOURNAL_RECORDS = 1_000
 _MAX_PARTS = 8
 #: A slot with fewer entries for a tile shares it, and a shared tile with more is dealt out to its slots.
-_FEW, _MAX_SHARED = 64, 16_384
+_FEW, _MAX_SHARED = 256, 16_384
 
 
 def _entries(parts: list[Part]) -> int:
@@ -98,7 +98,7 @@ class Tiles:
             shared = by_key(keys, formats.share(slots, entries.take(rows)))
             parts = [(tile, binning, form + formats.SHARED, data) for tile, data in shared]
             tiles, entries = tiles[others], entries.take(others)
-        return parts + [(tile, binning, form, data) for tile, data in in_runs(tiles, entries)]
+        return parts + [(tile, binning, form, data) for tile, data in by_key(tiles, entries)]
 
     def store(self, parts: Iterable[Part]) -> None:
         """Add parts to their tiles, and tidy the tiles that grow too long."""

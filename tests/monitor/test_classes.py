@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from streampr import InputError, MulticlassPRAccumulator, PRAccumulator, RankingAccumulator
-from streampr._accumulators import from_states
 from tests.monitor.common import DAY, HOUR, T0, counted, nonzero, on_both
 from tests.support import need, shared_data
 
@@ -15,16 +14,8 @@ SCORES, Y = RNG.random((300, 3)), RNG.choice(CLASSES, 300)
 
 
 def stored(monitor, name="default"):
-    """Each class against the rest, as the panes have it."""
-    with monitor._storage.snapshot(monitor._clock()) as view:
-        model = view.catalog.find(name)
-        [total] = view.panes.read(model, [model.groups({})[()]], [(0, 10**6)])
-        options = monitor._storage.settings.accumulator
-        states = (total.labelled(column) for column in range(len(model.classes)))
-        return {
-            each: from_states(PRAccumulator, [state], options)
-            for each, state in zip(model.classes, states, strict=True)
-        }
+    window = monitor.window(model=name)
+    return {each: monitor.window(model=name, class_name=each) for each in window.classes}
 
 
 def against_the_rest(y, scores, weight=None, classes=CLASSES):

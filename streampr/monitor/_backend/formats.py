@@ -133,6 +133,11 @@ def unshare(tiles: Any, form: int, data: bytes | memoryview) -> tuple[Any, Any]:
     return slots, shared["entry"].copy().view(ENTRY[form - SHARED])
 
 
+def without_slots(form: int, data: bytes | memoryview) -> tuple[int, bytes]:
+    """The form and the entries of a shared part, whichever slots they are of."""
+    return form - SHARED, np.frombuffer(data, ENTRY[form])["entry"].tobytes()
+
+
 # Waiting rows
 
 #: An id of any task but the default one is text: this character, the task's number, a colon and the id.
