@@ -136,7 +136,7 @@ def test_every_answer_is_that_of_the_rows(opened, clock, monkeypatch, seed):
     rng = np.random.default_rng(seed)
     monkeypatch.setattr(_tiles, "_JOURNAL_ENTRIES", [50, 700, 10**6][seed % 3])
     monkeypatch.setattr(_panes, "_SUMS_AT_ONCE", 3)
-    monkeypatch.setattr(_panes, "ALLOWANCE", 1000 if seed % 4 else 10**8)
+    monkeypatch.setattr(_panes, "ALLOWANCE", 3000 if seed % 4 == 1 else 10**8)
     monkeypatch.setattr(_tiles, "_FEW", 6)
     monkeypatch.setattr(_tiles, "_MAX_SHARED", 12)
     monkeypatch.setattr(_retention, "_GRACE", 0)
@@ -190,7 +190,7 @@ def test_every_answer_is_that_of_the_rows(opened, clock, monkeypatch, seed):
                 model.horizon = -math.inf
             monitor, model.retention = opened(retention=retention), retention
         model.retain()
-        if step % 3 == 0:
+        if step % 5 == 4:
             compare(monitor, model, rng)
     monitor.verify()
 

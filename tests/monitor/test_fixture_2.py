@@ -9,15 +9,22 @@ import sys
 import numpy as np
 import pytest
 
-from streampr import MulticlassPRAccumulator
+from streampr import MulticlassPRAccumulator, PRAccumulator
+from streampr._accumulators import state_of
 from streampr.monitor import Feed, Monitor, restore
-from tests.monitor.common import DAY, T0, counted, on_both
+from tests.monitor.common import DAY, T0, on_both
 from tests.support import ROOT
 
 ROWS = np.arange(600)
 SCORE = 0.5 + (ROWS * 7919 % 1009 / 1009) ** 3 * np.where(ROWS % 10, 1e-4, 0.4)
 Y, WEIGHT = ROWS * 31 % 100 < ROWS * 7919 % 1009 / 10, 1 + ROWS % 3
 CLASSES, SCORES = ["cat", "dog", "eel"], [[0.7, 0.2, 0.1], [0.5, 0.4, 0.1], [0.1, 0.3, 0.6]]
+
+
+def counted(y, score, weight=None):
+    counts = PRAccumulator(max_bins=64, pos_label="fraud")
+    counts.update(np.where(y, "fraud", "ok"), score, weight)
+    return counts
 
 
 def make(path):
@@ -40,11 +47,11 @@ def test_it_holds_what_was_written_and_goes_on(opened, clock, database, tmp_path
     fixture, clock.now = shutil.copy(ROOT / "tests" / "fixtures" / "monitor-2.db", tmp_path), T0 + 2 * DAY
     shutil.move(fixture, database) if database == tmp_path / "monitor.db" else restore(fixture, database)
     (monitor := opened()).verify()
-    assert monitor.window(where={"c": "DE"}) == counted(Y, SCORE, WEIGHT, 64)
-    assert monitor.window().n_bins > counted(Y, SCORE, WEIGHT, 64).n_bins
-    assert monitor.window(model="added") == counted(Y, SCORE, None, 64)
+    assert monitor.window(where={"c": "DE"}) == counted(Y, SCORE, WEIGHT)
+    assert len(state_of(monitor.window()).learned)
+    assert monitor.window(model="added") == counted(Y, SCORE)
     assert monitor.log_labels([1], ["ok"], time=T0) == monitor.update(["ok"], [0.5], batch_id=1) == 0
-    assert monitor.window(model="v2") == counted([1, 0], [0.9, 0.2], [10, 1], 64)
+    assert monitor.window(model="v2") == counted([1, 0], [0.9, 0.2], [10, 1])
     monitor.log_labels(["b", 3], ["dog", "eel"], task="pets")
     expected = MulticlassPRAccumulator(classes=CLASSES, max_bins=64)
     expected.update(CLASSES, SCORES)

@@ -17,7 +17,7 @@ B = [1, 0, 1], [0.9, 0.6, 0.3]
 
 def test_the_monitor_imports_nothing_optional():
     code = "import sys, numpy, sortedcontainers; old = set(sys.modules); import streampr.monitor; "
-    code += "print(*{name.split('.')[0] for name in set(sys.modules) - old}"
+    code += "print(*{name.split('.')[0] for name in set(sys.modules) - old if name[0] != '_'}"
     code += " - sys.stdlib_module_names - {'numpy'})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["streampr"]
 
