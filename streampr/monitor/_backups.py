@@ -1,4 +1,4 @@
-"""Restoring a backup, which is a SQLite file, into any database."""
+"""Backups, which are SQLite files: writing one of any database, and restoring one into any."""
 
 from __future__ import annotations
 
@@ -6,19 +6,37 @@ import os
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from .._errors import InputValueError
 from ._arrivals import verify
-from ._backend import Session, Sqlite, StoreDamagedError, is_file, open_backend
+from ._backend import Backend, Session, Sqlite, StoreDamagedError, is_file, open_backend
 from ._settings import checked_settings
 from ._storage import Storage
 
 Name = str | os.PathLike[str]
 
 
-def _open(stack: ExitStack, name: Name, read_only: bool) -> Storage:
-    storage = Storage(open_backend(name, read_only))
+def _file(path: Name) -> str:
+    if not is_file(path):
+        raise InputValueError("a backup is a file, and this is a database's URL: are the two swapped?")
+    return os.fsdecode(path)
+
+
+def write_backup(backend: Backend, path: Name) -> None:
+    if os.path.lexists(target := os.path.abspath(_file(path))):
+        raise FileExistsError(f"{os.fsdecode(path)} exists already: a backup replaces no file")
+    temporary = f"{target}.{os.urandom(4).hex()}.tmp"
+    try:
+        backend.copy_to(temporary)
+        os.replace(temporary, target)
+    finally:
+        with suppress(OSError):
+            os.unlink(temporary)
+
+
+def _open(stack: ExitStack, backend: Backend) -> Storage:
+    storage = Storage(backend)
     stack.callback(storage.backend.close)
     storage.open(lambda stored: checked_settings(stored, {}), time.time())
     return storage
@@ -35,10 +53,10 @@ def _verify(storage: Storage) -> bool:
 def opened_backup(path: Name) -> Iterator[Session]:
     """Verified, and of today's schema. The file stays as it is."""
     with ExitStack() as stack:
-        if _verify(storage := _open(stack, path, read_only=True)):
+        if _verify(storage := _open(stack, Sqlite(_file(path), read_only=True, is_backup=True))):
             copy = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "upgraded.db")
             storage.backend.copy_to(copy)
-            storage = _open(stack, copy, read_only=False)
+            storage = _open(stack, Sqlite(copy, read_only=False))
         yield stack.enter_context(storage.backend.reading())
 
 
@@ -49,12 +67,12 @@ def restore(backup: Name, database: Name) -> None:
         raise InputValueError(f"{os.fsdecode(backup)} is the database itself: restore a backup of it")
     with opened_backup(backup) as source, ExitStack() as stack:
         try:
-            storage = _open(stack, database, read_only=False)
+            storage = _open(stack, open_backend(database, read_only=False))
             if exists:
                 _verify(storage)
         except StoreDamagedError:
             stack.close()
             if not exists or not Sqlite.set_aside(database):
                 raise
-            storage = _open(stack, database, read_only=False)
+            storage = _open(stack, open_backend(database, read_only=False))
         storage.replace_with(source, time.time())

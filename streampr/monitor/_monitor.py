@@ -20,6 +20,7 @@ from . import _taking as taking
 from ._alerts import Alerts, checked_rules, fit_to_rules
 from ._arrivals import verify
 from ._backend import StoreError, formats, is_file, open_backend
+from ._backups import write_backup
 from ._columns import as_name, read_ids, read_slices, read_where
 from ._queries import Filter, Queries
 from ._ranges import edge
@@ -341,16 +342,7 @@ class Monitor(Queries):
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Write a consistent copy to a new SQLite file, from any database and beside its writers."""
-        target = os.path.abspath(os.fsdecode(path))
-        if os.path.lexists(target):
-            raise FileExistsError(f"{os.fsdecode(path)} exists already: a backup replaces no file")
-        temporary = f"{target}.{os.urandom(4).hex()}.tmp"
-        try:
-            self._storage.backend.copy_to(temporary)
-            os.replace(temporary, target)
-        finally:
-            with suppress(OSError):
-                os.unlink(temporary)
+        write_backup(self._storage.backend, path)
 
 
 # For ``Feed``

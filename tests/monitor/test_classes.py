@@ -15,7 +15,7 @@ SCORES, Y = RNG.random((300, 3)), RNG.choice(CLASSES, 300)
 
 def stored(monitor, name="default"):
     window = monitor.window(model=name)
-    return {each: monitor.window(model=name, class_name=each) for each in window.classes}
+    return {each: window[each] for each in window.classes}
 
 
 def against_the_rest(y, scores, weight=None, classes=CLASSES):

@@ -22,13 +22,13 @@ CLASSES, SCORES = ["cat", "dog", "eel"], [[0.7, 0.2, 0.1], [0.5, 0.4, 0.1], [0.1
 
 
 def counted(y, score, weight=None):
-    counts = PRAccumulator(max_bins=64, pos_label="fraud")
+    counts = PRAccumulator(max_bins=256, pos_label="fraud")
     counts.update(np.where(y, "fraud", "ok"), score, weight)
     return counts
 
 
 def make(path):
-    with Monitor(path, max_bins=64, pos_label="fraud") as monitor:
+    with Monitor(path, max_bins=256, pos_label="fraud") as monitor:
         monitor._clock = lambda: T0 + DAY
         monitor.update(np.where(Y, "fraud", "ok"), SCORE, WEIGHT, time=T0, slices={"c": "DE"}, batch_id=1)
         monitor.log_predictions([1, "b", 3], SCORES, classes=CLASSES, time=T0, model="pets", task="pets")
@@ -53,7 +53,7 @@ def test_it_holds_what_was_written_and_goes_on(opened, clock, database, tmp_path
     assert monitor.log_labels([1], ["ok"], time=T0) == monitor.update(["ok"], [0.5], batch_id=1) == 0
     assert monitor.window(model="v2") == counted([1, 0], [0.9, 0.2], [10, 1])
     monitor.log_labels(["b", 3], ["dog", "eel"], task="pets")
-    expected = MulticlassPRAccumulator(classes=CLASSES, max_bins=64)
+    expected = MulticlassPRAccumulator(classes=CLASSES, max_bins=256)
     expected.update(CLASSES, SCORES)
     assert monitor.window(model="pets") == expected and not Feed(monitor).count({"dropped": 3}, "first")
     with pytest.raises(ValueError, match="a third label"):

@@ -9,12 +9,13 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from streampr import InputError
-from streampr.monitor import AlertRule, Feed, Monitor, StoreError
+from streampr.monitor import AlertRule, Feed, Monitor, StoreError, _tiles
 from tests.monitor import replica
-from tests.monitor.common import DAY, T0, counted, on_both
+from tests.monitor.common import DAY, HOUR, T0, counted, on_both
 from tests.oracle import average_precision_score
 from tests.postgres import PASSWORD
 from tests.support import ROOT
@@ -89,6 +90,44 @@ def test_killed_writers_and_a_crash_of_the_server_leave_the_counts_of_the_rows(p
         assert {**expected, "orphan_labels": 0}.items() <= monitor.counters().items() and crashed.is_set()
 
 
+@pytest.mark.filterwarnings("ignore:this call changed")
+def test_every_snapshot_adds_up_while_replicas_write_time_out_and_delete(postgres, clock, monkeypatch):
+    monkeypatch.setattr(_tiles, "_JOURNAL_ENTRIES", 300)
+    url, options = (
+        postgres.new_url(),
+        {"negative_after": "1d", "label_timeout": "3d", "max_bins": 64, "max_slices": 9},
+    )
+
+    def work(seed):
+        rng = np.random.default_rng(seed)
+        with Monitor(url, **options) as monitor:
+            monitor._clock = clock
+            for _ in range(40):
+                clock.now += 3 * HOUR
+                ids, action, name = rng.integers(0, 600, 80), rng.random(), f"v{rng.integers(3)}"
+                if action < 0.45:
+                    origin = {"time": T0 + rng.random(80) * DAY, "slices": {"c": rng.integers(0, 12, 80)}}
+                    monitor.log_predictions(ids, rng.random(80), model=name, **origin)
+                elif action < 0.92:
+                    monitor.log_labels(ids, rng.random(80) < 0.5, sample_weight=rng.choice([1, 2]))
+                else:
+                    monitor.delete(model=name) if action < 0.96 else monitor.forget(ids)
+                with monitor._storage.snapshot(None) as view:
+                    rows = 0
+                    for model in view.catalog.models.values():
+                        [total] = view.panes.read(model, [[0]], [(0, 10**6)])
+                        assert total.coverage().waiting == view.catalog.labelling(model).waiting
+                        assert total.labelled().total() >= total.coverage().labelled
+                        rows += total.coverage().predictions
+                    counters = view.catalog.counters()
+                    assert rows == counters["predictions"] - counters["deleted_rows"]
+            monitor.verify()
+
+    at_once([lambda seed=seed: work(seed) for seed in range(4)])
+    with Monitor(url) as monitor:  # on the real clock, by which everything has timed out
+        assert monitor.counters()["waiting_predictions"] == monitor.counters()["orphan_labels"] == 0
+
+
 def test_a_label_that_comes_while_its_prediction_is_uncommitted_meets_it(replicas):
     first, second = replicas[:2]
     first.log_predictions([0], [0.1], time=T0)
@@ -148,3 +187,5 @@ def test_the_password_is_in_no_error(postgres, replicas):
             Monitor(url)
         assert "s3cr3t" not in "".join(traceback.format_exception(raised.value))
         assert raised.value.__context__ is None
+    with pytest.raises(InputError, match="a database's URL: are"):
+        replicas[0].backup(postgres.url)

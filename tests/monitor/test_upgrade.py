@@ -106,7 +106,7 @@ def test_an_old_backup_is_restored(opened, clock, database, tmp_path):
     clock.now = T0 + DAY
     restore(backup := shutil.copy(FIXTURES / "monitor-1-uuids.db", tmp_path), database)
     check_uuids(opened())
-    assert version(backup) == 1
+    assert not list(tmp_path.glob("*uuids.db-*")) and version(backup) == 1
 
 
 if __name__ == "__main__":

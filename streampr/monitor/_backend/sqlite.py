@@ -33,10 +33,10 @@ def _patiently(lock: Callable[..., Any], *arguments: Any, seconds: float) -> Any
 
 
 class Sqlite(Backend):
-    def __init__(self, path: str | os.PathLike[str] | None, read_only: bool) -> None:
+    def __init__(self, path: str | os.PathLike[str] | None, read_only: bool, is_backup: bool = False) -> None:
         super().__init__(MEMORY if path is None else os.fsdecode(path), read_only)
         self._path = None if self.name == MEMORY else os.path.realpath(self.name)
-        self._turn = threading.RLock()
+        self._turn, self._is_backup = threading.RLock(), is_backup
         self._writer: sqlite3.Connection | None = None
         self._readers: list[sqlite3.Connection] = []
         self._lock: FileLock | None = None
@@ -173,7 +173,9 @@ class Sqlite(Backend):
         if not self.read_only or os.path.exists(path + "-wal"):
             return False
         is_owner = not hasattr(os, "geteuid") or os.geteuid() in (0, os.stat(path).st_uid)
-        return not (is_owner and os.stat(path).st_mode & 0o200 and os.access(os.path.dirname(path), os.W_OK))
+        places = path, os.path.dirname(path)
+        may_write = all(os.access(each, os.W_OK) and os.stat(each).st_mode & 0o222 for each in places)
+        return self._is_backup or not (is_owner and may_write)
 
     @contextmanager
     def _reader(self) -> Iterator[sqlite3.Connection]:
