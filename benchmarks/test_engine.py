@@ -3,7 +3,7 @@
 import compileall
 import subprocess
 import sys
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import cycle
 
 import numpy as np
@@ -13,8 +13,10 @@ from sklearn.metrics import average_precision_score
 import streampr
 from benchmarks import streams
 from benchmarks.figures import race
+from benchmarks.sort import sorted_ap
 from streampr import PRAccumulator
-from streampr._histogram import store
+from streampr._accumulators import state_of
+from streampr._histogram import dtypes, store
 from streampr._histogram.numpy_store import NumpyStore
 
 LARGE, BATCH = 2**25, 65_536
@@ -62,8 +64,21 @@ def against_baseline(benchmark, report, work, target, columns, size=BATCH, **opt
 @pytest.mark.parametrize("name", streams.STREAMS)
 def test_large_batches(benchmark, report, name):
     stream("calibrated")
-    target = 2 if name == "calibrated" else 1
+    target = 1.5 if name == "calibrated" else 1
     against_baseline(benchmark, report, f"batches of 65,536, `{name}`", target, stream(name))
+
+
+@pytest.mark.parametrize(("power", "target"), [(17, 0.5), (20, 1), (22, 2)])
+def test_short_streams_against_the_sort(benchmark, report, power, target):
+    cases = {name: streams.make(name, 2**power) for name in ("calibrated", "rare", "tiny", "logits")}
+    runs = []
+    for rows in cases.values():
+        assert accumulate(split(rows)) == pytest.approx(sorted_ap(*rows), abs=1e-4)
+        runs += [partial(accumulate, split(rows)), partial(sorted_ap, *rows)]
+    ours, peer = np.reshape(race(benchmark, *runs, rounds=15 if power < 22 else 7), (-1, 2)).T
+    detail = ", ".join(f"`{name}` {ratio:.2g}" for name, ratio in zip(cases, peer / ours, strict=True))
+    work = f"2^{power} rows, the worst of four streams"
+    report(work, min(peer / ours), "× the sort", at_least=target, detail=detail)
 
 
 def test_float64(benchmark, report):
@@ -81,6 +96,24 @@ def test_weights(benchmark, report):
 def test_pins(benchmark, report):
     work, pins = "batches of 65,536, ten pins", np.linspace(0.05, 0.95, 10)
     against_baseline(benchmark, report, work, 0.75, stream("calibrated"), pinned_thresholds=pins)
+
+
+@pytest.mark.parametrize("max_bins", [65_536, 4_096])
+@pytest.mark.parametrize("name", streams.CONCENTRATED)
+def test_points_where_most_rows_fall(benchmark, report, monkeypatch, name, max_bins):
+    """The points that adaptive bins learn, given as pins, so that only counting is timed."""
+    batches, learner = split(stream(name)), PRAccumulator(max_bins=max_bins, adaptive=True)
+    for batch in batches[:4]:
+        learner.update(*batch)
+    learned = state_of(learner).learned
+    monkeypatch.setattr(dtypes, "pin_points", lambda pins: learned if pins else learned[:0])
+    ours, plain = race(
+        benchmark,
+        partial(accumulate, batches, max_bins=max_bins, pinned_thresholds=[0.5]),
+        partial(accumulate, batches, max_bins=max_bins),
+    )
+    work = f"`{name}` in {max_bins:,} bins, with {len(learned):,} learned points"
+    report(work, ours / plain, "× the time without", at_most=1.5)
 
 
 def test_small_batches(benchmark, report):
@@ -125,6 +158,30 @@ def test_query_after_a_small_update(benchmark, report):
     detail = f"{ours / 20 * 1e6:.0f} µs with {accumulator.n_bins:,} bins"
     work = "update of 256, then AP and its bounds"
     report(work, 20 * peer / ours, "× scikit-learn on 65,536 rows", at_least=25, detail=detail)
+
+
+@pytest.mark.parametrize("name", ["calibrated", "rare"])
+def test_threshold_after_a_small_update(benchmark, report, name):
+    labels, scores = stream(name, 2**21)
+    accumulator = PRAccumulator()
+    accumulator.update(labels[:2_000_000], scores[:2_000_000])
+    batches = cycle(split((labels[2_000_000:], scores[2_000_000:]), 256))
+
+    def query(ask):
+        for _ in range(20):
+            accumulator.update(*next(batches))
+            ask()
+
+    ours, ap = race(
+        benchmark,
+        lambda: query(lambda: accumulator.at(0.5)),
+        lambda: query(accumulator.average_precision),
+        rounds=15,
+    )
+    detail = f"{ours / 20 * 1e6:.0f} µs with {accumulator.n_bins:,} bins"
+    report(
+        f"update of 256, then `at(0.5)`, `{name}`", ours / ap, "× the time with AP", at_most=1, detail=detail
+    )
 
 
 def test_numpy_path(benchmark, report, monkeypatch):

@@ -1,4 +1,4 @@
-"""Speed, error and peak memory beside scikit-learn, torchmetrics and torcheval.
+"""Speed, error and peak memory beside a NumPy sort, scikit-learn, torchmetrics and torcheval.
 
 With STREAMPR_PLOT set to a path, it also draws error against memory there.
 """
@@ -14,6 +14,7 @@ from sklearn.metrics import average_precision_score
 from benchmarks import streams
 from benchmarks.figures import race
 from benchmarks.processes import in_fresh_process, peak_mib, reset_peak
+from benchmarks.sort import sorted_ap
 from streampr import MulticlassPRAccumulator, PRAccumulator
 from tests import oracle
 
@@ -37,6 +38,10 @@ def run_streampr(labels, scores, max_bins=65_536):
 def run_scikit_learn(labels, scores):
     kept = [np.concatenate(column) for column in zip(*batches(labels, scores), strict=True)]
     return average_precision_score(*kept), sum(column.nbytes for column in kept)
+
+
+def run_sort(labels, scores):
+    return sorted_ap(labels.astype(bool), scores), len(labels) + scores.nbytes
 
 
 def run_metric(metric, labels, scores, size=BATCH):
@@ -67,6 +72,7 @@ def run_torcheval(labels, scores, thresholds=None):
 
 TOOLS = {
     "streampr": run_streampr,
+    "the sort": run_sort,
     "scikit-learn": run_scikit_learn,
     "torchmetrics, exact": run_torchmetrics,
     "torchmetrics, 200 thresholds": partial(run_torchmetrics, thresholds=200),

@@ -78,10 +78,10 @@ class HistogramAccumulator(Mergeable):
             self._settle()
             return self._histogram.states()
 
-    def _state(self, column: int = 0) -> State:
+    def _state(self, column: int = 0, near: float = np.nan) -> State:
         with self._lock:
             self._settle()
-            return self._histogram.state(column)
+            return self._histogram.state(column, near)
 
     def _dtype(self) -> ScoreDtype | None:
         return self._state().dtype

@@ -226,7 +226,8 @@ class PRAccumulator(Displayed, HistogramAccumulator):
 
         Inside an open bin it answers for the nearer edge, with ``exact=False``. Pins are always exact.
         """
-        return curve.at(self._counts(), real_number(threshold, "threshold"))
+        threshold = real_number(threshold, "threshold")
+        return curve.at(Counts(self._state(near=threshold)), threshold)
 
     def best_threshold(
         self,

@@ -229,13 +229,14 @@ class Histogram:
 
     # Queries
 
-    def state(self, column: int = 0) -> State:
-        state = self._read(column)
+    def state(self, column: int = 0, near: float = np.nan) -> State:
+        """With ``near`` it may be true only at that threshold, and is much quicker."""
+        state = self._read(column, near)
         is_over = not state.level and len(state.keys) > (self.max_bins or len(state.keys))
         return self._read(column) if is_over and self.adapt() else state
 
-    def _read(self, column: int) -> State:
-        bins, companion, own, marks, omitted, *stored = self._store.read(column)
+    def _read(self, column: int, near: float = np.nan) -> State:
+        bins, companion, own, marks, omitted, *stored = self._store.read(column, near)
         ledger: Ledger = self._store.ledger
         positive, negative = (Fraction(int(each) if each % 1 == 0 else each) for each in stored)
         if more := ledger.squares.get(column):

@@ -294,7 +294,7 @@ class NumpyStore:
     def _put(self, index: int, column: _Column) -> None:
         self.memo, self._content[0][index] = None, column
 
-    def read(self, column: int) -> tuple[Any, Any, Keys, int, int, float, float]:
+    def read(self, column: int, near: float = np.nan, /) -> tuple[Any, Any, Keys, int, int, float, float]:
         found = self._columns()[column]
         if found.pending:
             found = self._binner.settle(found)

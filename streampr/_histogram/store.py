@@ -121,9 +121,14 @@ class Store(Protocol):
     def release(self, column: int, points: Keys) -> None:
         """End the hold of an exact column, and give it these ascending grid points."""
 
-    def read(self, column: int) -> tuple[Bins, Bins | None, Any, int, int, float, float]:
+    def read(
+        self, column: int, near: float = ..., /
+    ) -> tuple[Bins, Bins | None, Any, int, int, float, float]:
         """Settle, and give the bins; the companion's; a buffer of the column's own points; its marks; its
-        omitted rows; and each class's sum of squared weights, but for the weights given to ``add``."""
+        omitted rows; and each class's sum of squared weights, but for the weights given to ``add``.
+
+        Bins that are more than three away from the score ``near``, unless it is NaN, may come summed up.
+        """
 
     # All columns
 

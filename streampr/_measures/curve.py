@@ -9,7 +9,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from .._histogram import Floats, dtypes, grid
+from .._errors import InputValueError
+from .._histogram import Floats, State, dtypes, grid
 from .counts import Counts
 from .results import Curve, OperatingPoint
 
@@ -89,14 +90,34 @@ def _ordinal(threshold: float, dtype: dtypes.ScoreDtype | None) -> int:
     return int(grid.to_ordinals(dtypes.round_nearest([threshold], dtype))[0])
 
 
+@lru_cache(maxsize=32)
+def _own_bin(
+    threshold: float, dtype: dtypes.ScoreDtype | None, level: int, points: tuple[int, ...]
+) -> tuple[int, bool, float, bool]:
+    """The key of the threshold's bin, and what ``locate`` says if that bin has rows. No other bin matters."""
+    around = np.array(points, np.int64)
+    keys = grid.bin_keys(np.array([_ordinal(threshold, dtype)], np.int64), level, around)
+    alone = State(None, (), level, keys, np.ones(1), np.ones(1), dtype, learned=around)
+    bins, standing, exact = locate(Counts(alone), np.array([threshold], np.float64))
+    return int(keys[0]), bool(bins[0]), float(standing[0]), bool(exact[0])
+
+
 def at(counts: Counts, threshold: float) -> OperatingPoint:
     if math.isnan(threshold):
-        raise ValueError("threshold is NaN: pass a number")
-    state = counts.state
-    if counts.moments and (not state.level or threshold in state.pins):
-        # No bin is cut and the sums are exact in any order, so the running sums are not needed.
-        below = state.keys.searchsorted(_ordinal(threshold, state.dtype))
-        tp, fp = float(state.positive[below:].sum()), float(state.negative[below:].sum())
-        return OperatingPoint(float(threshold), tp, fp, counts.n_positive - tp, counts.n_negative - fp, True)
-    bins, standing, exact = locate(counts, np.array([threshold], np.float64))
-    return point_after(counts, int(bins[0]), float(standing[0]), bool(exact[0]))
+        raise InputValueError("threshold is NaN: pass a number")
+    state, points = counts.state, counts.state.points
+    after = points.searchsorted(_ordinal(threshold, state.dtype), "right")
+    around = tuple(points[max(after - 1, 0) : after + 1].tolist())
+    key, predicted, edge, exact = _own_bin(threshold, state.dtype, state.level, around)
+    below = int(state.keys.searchsorted(key))
+    if below < len(state.keys) and state.keys[below] == key:
+        below += not predicted
+    else:
+        exact = True
+    standing = float(threshold) if exact else edge
+    sides = state.positive[below:], state.negative[below:], state.positive[:below], state.negative[:below]
+    tp, fp, fn, tn = (float(np.add.reduce(side)) for side in sides)
+    if state.fractional or tp + fp + fn + tn >= 2**53:
+        # Such sums depend on their order, and must equal those of the curve.
+        return point_after(counts, len(state.keys) - below, standing, exact)
+    return OperatingPoint(standing, tp, fp, fn + state.missed, tn, exact)

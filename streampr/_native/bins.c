@@ -193,3 +193,26 @@ void bins_coarsen(Bins *bins, const Grid *grid) {
     }
     bins->n = coarse.bins.n;
 }
+
+VECTORISED static double sum_of(const double *counts, size_t n) {
+    double lanes[32] = {0}, sum = 0;
+    size_t i = 0;
+    for (; i + 32 <= n; i += 32)
+        for (size_t lane = 0; lane < 32; lane++)
+            lanes[lane] += counts[i + lane];
+    for (size_t lane = 0; lane < 32; lane++)
+        sum += lanes[lane] + (i + lane < n ? counts[i + lane] : 0);
+    return sum;
+}
+
+void bins_fold(const Bins *bins, int64_t ordinal, Bins *few) {
+    const size_t at = lower_bound(bins->keys, bins->n, ordinal);
+    const size_t start = at - MIN(at, FOLDED_BINS / 2), stop = MIN(at + FOLDED_BINS / 2, bins->n);
+    move(few, 0, bins, start, few->n = stop - start);
+    if (few->n) {
+        few->positive[0] += sum_of(bins->positive, start);
+        few->negative[0] += sum_of(bins->negative, start);
+        few->positive[few->n - 1] += sum_of(bins->positive + stop, bins->n - stop);
+        few->negative[few->n - 1] += sum_of(bins->negative + stop, bins->n - stop);
+    }
+}

@@ -30,4 +30,9 @@ bool bins_add_rows(Bins *bins, const Grid *grid, Row *rows, size_t n);
 /* Joins the bins that share a bin of `grid`. */
 void bins_coarsen(Bins *bins, const Grid *grid);
 
+/* Fills `few`, which has room for FOLDED_BINS, with the bins nearest to the ordinal, and the sums of those on
+ * either side. The counts must be whole, so that their order is no matter. */
+#define FOLDED_BINS 8
+void bins_fold(const Bins *bins, int64_t ordinal, Bins *few);
+
 #endif

@@ -27,12 +27,15 @@
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define PREFETCH(address) __builtin_prefetch(address)
 #define UNROLLED _Pragma("GCC unroll 8")
+/* A short loop is then vectorised rather than unrolled. */
+#define ROLLED _Pragma("GCC unroll 1")
 #else
 #define INLINE static inline
 #define RARE static
 #define UNLIKELY(condition) (condition)
 #define PREFETCH(address) ((void)(address))
 #define UNROLLED
+#define ROLLED
 #endif
 
 #undef MIN

@@ -9,6 +9,7 @@
 /* The most for a table's splits, and for raw rows. Past that many, a table is the faster way. */
 #define SPLIT_BYTES ((size_t)3 << 19)
 #define RAW_BYTES ((size_t)640 << 10)
+#define ALL_RAW_BYTES ((size_t)128 << 20)
 
 /* Rows wait until sorting them in is cheap for each: a merge takes time for every bin. */
 static size_t least_to_wait(const Column *column, const Rules *rules) {
@@ -51,9 +52,13 @@ static bool make_raw_room(Column *column, const Rules *rules, size_t rows) {
     const size_t needed = raw_needed(raw, rows);
     if (needed <= raw->capacity)
         return true;
-    /* Every move costs a copy, and fresh pages. */
-    const size_t ample = needed < 2 * RAW_SAMPLE ? 2 * raw->capacity : 4 * MAX(raw->capacity, rows);
+    /* Every move costs a copy and fresh pages, while room that is never used costs no pages at all. */
     const size_t most = raw_limit(column, rules) + (rules->n_columns == 1 ? 2 * rows : 0);
+    const bool affordable =
+        rules->n_columns > 1 && most <= ALL_RAW_BYTES / sizeof(int32_t) / rules->n_columns;
+    const size_t ample = needed < 2 * RAW_SAMPLE                 ? 2 * raw->capacity
+                         : needed > 4 * RAW_SAMPLE && affordable ? most
+                                                                 : 4 * MAX(raw->capacity, rows);
     return raw_resize(raw, MAX(needed, MIN(ample, most)));
 }
 

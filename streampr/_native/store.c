@@ -235,13 +235,19 @@ static PyObject *store_over(PyObject *object, PyObject *Py_UNUSED(ignored)) {
 }
 
 /* The level, and the bytes of the keys, the positives and the negatives. */
-static PyObject *settled_bins(Store *self, Column *column, const Rules *rules) {
+static PyObject *settled_bins(Store *self, Column *column, const Rules *rules, double near_to) {
     const Work work = store_begin(self, column_pending(column));
     const bool done = column_settle(column, rules);
     store_end(self, work);
     if (!done)
         return PyErr_NoMemory();
-    const Bins *bins = &column->bins;
+    int64_t keys[FOLDED_BINS];
+    double positive[FOLDED_BINS], negative[FOLDED_BINS];
+    Bins few = {0, FOLDED_BINS, keys, positive, negative}, *bins = &column->bins;
+    if (!isnan(near_to) && !(column->totals.marks & MARK_FRACTIONAL) && !column_is_over(column, rules)) {
+        bins_fold(bins, ordinal_of(near_to), &few);
+        bins = &few;
+    }
     const Py_ssize_t size = (Py_ssize_t)bins->n * 8;
     self->busy = true;
     PyObject *result = Py_BuildValue("iy#y#y#", column->level, size ? (const char *)bins->keys : "", size,
@@ -251,17 +257,20 @@ static PyObject *settled_bins(Store *self, Column *column, const Rules *rules) {
     return result;
 }
 
-static PyObject *store_read(PyObject *object, PyObject *argument) {
+static PyObject *store_read(PyObject *object, PyObject *args) {
     Store *self = (Store *)object;
-    Column *column = column_at(self, PyLong_AsSsize_t(argument));
+    Py_ssize_t index;
+    double near_to = NAN;
+    Column *column = PyArg_ParseTuple(args, "n|d", &index, &near_to) ? column_at(self, index) : NULL;
     const Rules *rules = &self->columns.rules, coarse = squared_rules(rules);
-    PyObject *bins = column ? settled_bins(self, column, rules) : NULL;
+    PyObject *bins = column ? settled_bins(self, column, rules, near_to) : NULL;
     if (!bins)
         return NULL;
     columns_look_over(&self->columns, column, 1);
     const OwnPoints *own = column->own;
     const Totals totals = column->totals;
-    PyObject *squared = column->squared ? settled_bins(self, column->squared, &coarse) : Py_NewRef(Py_None);
+    PyObject *squared =
+        column->squared ? settled_bins(self, column->squared, &coarse, NAN) : Py_NewRef(Py_None);
     if (!squared) {
         Py_DECREF(bins);
         return NULL;
@@ -333,7 +342,7 @@ static PyMethodDef methods[] = {
     {"note", store_note, METH_VARARGS, NULL},
     {"over", store_over, METH_NOARGS, NULL},
     {"release", store_release, METH_VARARGS, NULL},
-    {"read", store_read, METH_O, NULL},
+    {"read", store_read, METH_VARARGS, NULL},
     {"measure", store_measure, METH_NOARGS, NULL},
     {"copy", store_copy, METH_NOARGS, NULL},
     {"blank", store_blank, METH_NOARGS, NULL},

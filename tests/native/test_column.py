@@ -5,8 +5,11 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from streampr._accumulators import counts_of
 from streampr._histogram import grid, store
 from streampr._histogram.numpy_store import NumpyStore
+from streampr._measures import curve
+from tests.core.generators import EDGES, filled, random_options, random_rows
 from tests.native.columns import check_measures, run_program
 from tests.support import unavailable
 
@@ -88,3 +91,16 @@ def test_few_different_scores_do_not_stay_raw(native):
     rng = np.random.default_rng(0)
     ours, _ = fed(native, rng.random(50_000) < 0.1, rng.integers(0, 100, 50_000).astype("f4"), 65_536, 256)
     assert ours.nbytes < 20_000
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_threshold_read_from_the_bins_near_it_is_a_point_of_the_whole_curve(kernel, seed):
+    rng = np.random.default_rng(seed)
+    rows = random_rows(rng, 2000, ["none", "whole", "fractional"][seed % 3])
+    accumulator = filled(*rows, **random_options(rng, rows[1]), adaptive=seed % 4 == 0)
+    scores = rng.choice(rows[1], 12).astype(np.float64)
+    thresholds = np.concatenate([scores, np.nextafter(scores, 9), scores * (1 - 2.0**-12), EDGES])
+    points = [accumulator.at(threshold) for threshold in thresholds]
+    counts = counts_of(accumulator)
+    located = zip(*curve.locate(counts, thresholds), strict=True)
+    assert points == [curve.point_after(counts, *each) for each in located]
