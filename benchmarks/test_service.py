@@ -24,7 +24,8 @@ from benchmarks import streams
 from benchmarks.figures import race
 from streampr.monitor import Monitor
 from tests.postgres import PostgresServer
-from tests.server.harness import DAY, MARCH, serving, started
+from tests.server.harness import DAY, MARCH, eventually, in_process, serving, started
+from tests.server.kafka_cluster import Cluster
 
 SCALE = float(os.environ.get("STREAMPR_BENCHMARK_SCALE", "1"))
 COUNTRIES = np.array(["DE", "FR", "US", "GB", "BR", "IN", "JP", "MX", "NG", "SE"])
@@ -83,16 +84,20 @@ def under_load(service, threads, path, body=None):
             load.result()
 
 
-@pytest.fixture(scope="module")
-def filled(tmp_path_factory):
+@pytest.fixture(scope="module", params=["SQLite", "PostgreSQL"])
+def filled(request, tmp_path_factory):
     """Ninety days of hourly panes in ten slices."""
     folder, rows = tmp_path_factory.mktemp("service"), int(2_000_000 * SCALE)
     y, score = streams.make("calibrated", rows)
-    with Monitor(folder / "m.db") as monitor:
-        times = np.linspace(MARCH, END, rows, endpoint=False)
-        monitor.update(y, score, time=times, slices={"country": np.resize(COUNTRIES, rows)})
-        monitor.upkeep()
-    with serving(folder) as service:
+    with ExitStack() as stack:
+        on_file = request.param == "SQLite"
+        database = folder / "m.db" if on_file else stack.enter_context(PostgresServer(fsync=True)).url
+        with Monitor(database) as monitor:
+            times = np.linspace(MARCH, END, rows, endpoint=False)
+            monitor.update(y, score, time=times, slices={"country": np.resize(COUNTRIES, rows)})
+            monitor.upkeep()
+        service = stack.enter_context(started(folder, "serve", "--db", database))
+        service.name = request.param
         yield service
 
 
@@ -102,7 +107,13 @@ def test_a_write_beside_a_long_history(benchmark, report, filled):
     with under_load(filled, 1, f"history?end={END}&last=90d"):
         busy, worst = benchmark.pedantic(mean_seconds, [lambda: call("rows", body)], rounds=1)
     detail = f"{busy * 1e3:.1f} ms against {idle * 1e3:.1f} ms; at worst {worst * 1e3:.0f} ms"
-    report("a one-row POST beside a 90-day hourly history", busy / idle, "× idle", at_most=5, detail=detail)
+    report(
+        f"{filled.name}: a one-row POST beside a 90-day hourly history",
+        busy / idle,
+        "× idle",
+        at_most=5,
+        detail=detail,
+    )
 
 
 @pytest.mark.parametrize("rows", [1, 1000, 10_000])
@@ -115,7 +126,7 @@ def test_a_query_beside_24_writers(benchmark, report, filled, rows):
         busy, worst = benchmark.pedantic(mean_seconds, [lambda: call(path)], rounds=1)
     detail = f"{busy * 1e3:.0f} ms against {idle * 1e3:.0f} ms; at worst {worst * 1e3:.0f} ms"
     report(
-        f"a one-day history beside 24 writers of {rows:,} rows",
+        f"{filled.name}: a one-day history beside 24 writers of {rows:,} rows",
         busy / idle,
         "× idle",
         at_most=5,
@@ -142,11 +153,14 @@ def test_memory_under_overload(benchmark, report, tmp_path):
     )
 
 
-def test_a_body_of_nested_lists(benchmark, report, filled):
+def test_a_body_of_nested_lists(benchmark, report, tmp_path):
     body = b'{"id":1,"score":[' + b",".join([b"[" * 50 + b"]" * 50] * 166_000) + b"]}"
     spaces = b'{"id":[],"score":[]}'.ljust(len(body))
-    call = caller(filled)
-    ours, peer = race(benchmark, lambda: call("predictions", body, 422), lambda: call("predictions", spaces))
+    with serving(tmp_path) as service:
+        call = caller(service)
+        ours, peer = race(
+            benchmark, lambda: call("predictions", body, 422), lambda: call("predictions", spaces)
+        )
     report(
         "refusing 16 MiB of nested lists",
         ours / peer,
@@ -194,6 +208,27 @@ def test_rows_a_second(benchmark, report, tmp_path, replicas, ids, size):
         assert services[0].get("window")["n_labelled"] == rows
     where = f"{replicas} replicas on PostgreSQL" if replicas else "SQLite"
     report(f"joined rows over HTTP, {where}, {ids} ids, batches of {size:,}", rows / seconds, "rows/s")
+
+
+def test_kafka_messages_a_second(benchmark, report, tmp_path):
+    rows = int(100_000 * SCALE)
+    y, score = (column.tolist() for column in streams.make("calibrated", rows))
+    with Cluster() as cluster:
+        cluster.send(
+            "p", ({"id": n, "score": score[n], "slices": {"country": COUNTRIES[n % 10]}} for n in range(rows))
+        )
+        cluster.send("l", ({"id": n, "label": y[n]} for n in range(rows)))
+        start = time.perf_counter()
+        with in_process(tmp_path, cluster.config) as service:
+
+            def counted():
+                time.sleep(0.2)
+                counters = service.get("status")["counters"]
+                return counters["predictions"] == counters["labels"] == rows
+
+            benchmark.pedantic(eventually, [counted], rounds=1)
+            seconds = time.perf_counter() - start
+    report("joined rows from Kafka, SQLite, counted ids, a message for each", rows / seconds, "rows/s")
 
 
 def test_states_a_second(benchmark, report, tmp_path):

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import asyncio
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import anyio
 from starlette.datastructures import Headers
@@ -24,6 +24,7 @@ _REQUEST_BYTES = 64 << 10
 LONGEST_WAIT = 60.0
 #: Its body goes to disk as it comes.
 _UPLOAD = "/v1/restore"
+_WATCHING = ("/metrics", "/v1/status", "/v1/reload")
 
 
 @dataclass
@@ -35,13 +36,13 @@ class Lane:
     status: int
 
 
-@dataclass
 class Lanes:
-    write: Lane = field(default_factory=lambda: Lane(asyncio.Semaphore(4), 4 * MAX_BODY_BYTES, 429))
-    query: Lane = field(default_factory=lambda: Lane(asyncio.Semaphore(8), 128 * _REQUEST_BYTES, 503))
-    watch: Lane = field(default_factory=lambda: Lane(asyncio.Semaphore(4), 32 * _REQUEST_BYTES, 503))
-    #: The requests turned away for want of room, by lane.
-    refused: Counter[str] = field(default_factory=lambda: Counter(write=0, query=0, watch=0))
+    def __init__(self, writers: int) -> None:
+        self.write = Lane(asyncio.Semaphore(writers), 4 * MAX_BODY_BYTES, 429)
+        self.query = Lane(asyncio.Semaphore(8), 128 * _REQUEST_BYTES, 503)
+        self.watch = Lane(asyncio.Semaphore(4), 32 * _REQUEST_BYTES, 503)
+        #: The requests turned away for want of room, by lane.
+        self.refused = Counter(write=0, query=0, watch=0)
 
 
 class Admission:
@@ -53,8 +54,7 @@ class Admission:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http" or holds_no_data(scope["path"]) or scope["path"] == _UPLOAD:
             return await self._app(scope, receive, send)
-        watching = scope["path"] in ("/metrics", "/v1/status")
-        name = "write" if scope["method"] != "GET" else "watch" if watching else "query"
+        name = "watch" if scope["path"] in _WATCHING else "query" if scope["method"] == "GET" else "write"
         lane, held = getattr(self._lanes, name), 0
 
         def overloaded() -> HTTPException:

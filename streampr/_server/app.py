@@ -63,7 +63,8 @@ def _create_app(service: Service) -> FastAPI:
     app.state.service = service
     for routes in (intake_routes, query_routes, operation_routes):
         app.include_router(routes.router)
-    lanes = Lanes()
+    # SQLite takes one write at a time. More threads would only take time from the queries.
+    lanes = Lanes(writers=4 if service.feed.name.startswith("postgresql://") else 1)
     app.add_middleware(Admission, lanes=lanes)
     app.add_middleware(Guards, service=service)
     for kind in (HTTPException, RequestValidationError, InputError, StoreError, ClientDisconnect):
