@@ -19,6 +19,7 @@ _EXAMPLES = """\
 examples:
   streampr compare predictions.csv --score old --score new --unit user
   streampr compare predictions.csv --score old --score new --metric f1 --threshold old=0.5 --threshold new=0.4
+  streampr compare --qrels qrels.txt --run old.txt --run new.txt --metric ndcg@10
 """
 _METRICS = ("average_precision", "roc_auc", "precision", "recall", "f1")
 
@@ -49,17 +50,21 @@ def register(subparsers: Any) -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("files", nargs="+", metavar="FILE", help=reading.FILE_HELP)
+    add("files", nargs="*", metavar="FILE", help=reading.FILE_HELP)
     reading.add_column_options(parser, "a model's scores; the others are compared with the first")
     add(
         "--unit",
         metavar="COL",
         help="the user or patient of each row, if the rows of one are not independent",
     )
-    add("--metric", type=_metric, choices=_METRICS, default=_METRICS[0], help="default: %(default)s")
+    about = f"{', '.join(_METRICS)}; for runs map, mrr, r_precision, or one such as ndcg@10 (default: AP)"
+    add("--metric", type=_metric, default=_METRICS[0], help=about)
     about = "for precision, recall and f1: one for all, or one for each model"
     add("--threshold", type=_threshold, action="append", default=[], metavar="[MODEL=]T", help=about)
     add("--confidence", type=_confidence, default=0.95, metavar="P", help="of the interval (default: 0.95)")
+    add = parser.add_argument_group("ranking").add_argument
+    add("--qrels", metavar="FILE", help="relevance judgements in TREC's format; each FILE is then a run")
+    add("--run", dest="runs", action="append", default=[], metavar="FILE", help="the same as FILE")
     add = parser.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print one JSON object a line, for each comparison")
     add("--plot", metavar="FILE", help="draw the differences in a .png, .svg or .pdf file")
@@ -83,12 +88,29 @@ def _thresholds(args: argparse.Namespace, models: list[str]) -> dict[str, float]
     return {name: given[name if name in given else ""] for name in models}
 
 
-def _run(args: argparse.Namespace) -> int:
+def _of_runs(args: argparse.Namespace) -> tuple[Any, list[str], dict[str, Any], dict[str, int]]:
+    reading.require_pyarrow()
+    from .ranking import pair_runs
+
+    runs, metric = args.files + args.runs, "map" if args.metric == _METRICS[0] else args.metric
+    if args.qrels is None or len(runs) < 2:
+        raise InputValueError("give --qrels with two or more runs, the baseline first")
+    reading.refuse_options(args, "--qrels and --run")
+    if args.plot:
+        raise InputValueError("--plot does not apply to runs: plot each with eval, or --save and then show")
+    return pair_runs(args.qrels, runs, args.encoding, metric), runs, {"metric": metric}, {}
+
+
+def _of_scores(args: argparse.Namespace) -> tuple[Any, list[str], dict[str, Any], dict[str, int]]:
+    """The accumulator, its models, what to ask of it, and the counts of a join."""
     from .. import PairedPRAccumulator
 
-    if len(args.score) < 2:
-        raise InputValueError("name two or more models, the baseline first: --score old --score new")
-    output.check(args, args.files + args.labels)
+    if args.metric not in _METRICS:
+        raise InputValueError(f"--metric is {args.metric!r}: it must be one of {', '.join(_METRICS)}")
+    if len(args.score) < 2 or not args.files:
+        raise InputValueError(
+            "name a FILE and two or more models, the baseline first: --score old --score new"
+        )
     with reading.labelled(args) as roles:
         if roles.classes:
             raise InputValueError("the labels name these --score columns, so they are classes and not models")
@@ -102,12 +124,18 @@ def _run(args: argparse.Namespace) -> int:
             if positive is not None:
                 labels = np.where(labels, positive, "" if isinstance(positive, str) else int(not positive))
             pair.update(labels, dict(zip(models, scores, strict=True)), weights, unit=units)
-    asked: Any = {"metric": args.metric, "threshold": thresholds, "confidence": args.confidence}
+    return pair, models, {"metric": args.metric, "threshold": thresholds}, roles.unmatched
+
+
+def _run(args: argparse.Namespace) -> int:
+    output.check(args, [*args.files, *args.labels, *args.runs, *filter(None, [args.qrels])])
+    pair, models, asked, counts = _of_runs(args) if args.qrels is not None or args.runs else _of_scores(args)
+    asked["confidence"] = args.confidence
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Each result has its warning as a note.
         for name in models[1:]:
             result = pair.compare(models[0], name, **asked)
-            record = json.dumps({**result.as_dict(), **roles.unmatched}, allow_nan=False)
+            record = json.dumps({**result.as_dict(), **counts}, allow_nan=False)
             print(record if args.json else printable(in_flags(str(result))))
             if args.json and result.note:
                 say(f"warning: {in_flags(result.note)}")

@@ -25,4 +25,4 @@ def evaluate_boxes(truth: str, results: str, encoding: str | None, max_bins: int
         detection.add_images(
             accumulator, preds[some], targets[some], [f"image {each!r:.80}" for each in ids[some]].__getitem__
         )
-    return Result(accumulator, extra={"class_names": [names[label] for label in accumulator.classes]})
+    return Result(accumulator, classes=[names[label] for label in accumulator.classes])

@@ -17,12 +17,8 @@ examples:
   streampr eval scores.csv --labels truth.csv --id request_id
   streampr eval digits.parquet --label digit --multiclass
   streampr eval --qrels qrels.txt --run run.txt
+  streampr eval --coco-truth instances.json --coco-results detections.json
 """
-_TABLE_OPTIONS = (
-    "label pos_label score weight by multiclass max_bins threshold curve "
-    "separator decimal header_line no_quotes skip_bad_rows labels id same_order "
-    "sheet predicted adaptive cost_fp cost_fn"
-)
 
 
 def register(subparsers: Any) -> None:
@@ -46,6 +42,9 @@ def register(subparsers: Any) -> None:
     add = parser.add_argument_group("ranking, in place of FILE").add_argument
     add("--qrels", metavar="FILE", help="relevance judgements in TREC's format")
     add("--run", dest="run_file", metavar="FILE", help="retrieved documents in TREC's format")
+    add = parser.add_argument_group("detection, in place of FILE").add_argument
+    add("--coco-truth", metavar="FILE", help="images, annotations and categories in COCO's JSON")
+    add("--coco-results", metavar="FILE", help="scored boxes in COCO's JSON")
     group = output.add_options(parser)
     group.add_argument(
         "--save", metavar="STATE", help="write the state; with --by or several models, a folder of states"
@@ -56,10 +55,14 @@ def register(subparsers: Any) -> None:
 
 def _run(args: argparse.Namespace) -> int:
     ranking = [path for path in (args.qrels, args.run_file) if path is not None]
-    output.check(args, args.files + args.labels + ranking)
-    if ranking:
-        results = [_rank(args)]
-        folder = False
+    boxes = [path for path in (args.coco_truth, args.coco_results) if path is not None]
+    output.check(args, args.files + args.labels + ranking + boxes)
+    if boxes or ranking:
+        mode = "--coco-truth and --coco-results" if boxes else "--qrels and --run"
+        if len(boxes or ranking) < 2 or args.files or (boxes and ranking):
+            raise InputValueError(f"{mode} go together, and without other files")
+        reading.refuse_options(args, mode, but="max_bins threshold cost_fp cost_fn curve" if boxes else "")
+        results, folder = [_detect(args) if boxes else _rank(args)], False
     elif args.files:
         with reading.labelled(args) as roles:
             from .evaluation import evaluate
@@ -78,12 +81,13 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def _rank(args: argparse.Namespace) -> Result:
-    if args.qrels is None or args.run_file is None or args.files:
-        raise InputValueError("--qrels and --run go together, and without FILE")
-    for name in _TABLE_OPTIONS.split():
-        if getattr(args, name):
-            raise InputValueError(f"--{name.replace('_', '-')} does not apply to --qrels and --run")
     reading.require_pyarrow()
     from .ranking import evaluate_run
 
-    return evaluate_run(args.qrels, args.run_file, args.encoding)
+    return evaluate_run(args.qrels, args.run_file, args.encoding, bool(args.save))
+
+
+def _detect(args: argparse.Namespace) -> Result:
+    from .detection import evaluate_boxes
+
+    return evaluate_boxes(args.coco_truth, args.coco_results, args.encoding, args.max_bins)

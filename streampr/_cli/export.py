@@ -56,8 +56,10 @@ def _flat_rows(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
     points = defaultdict(list)
     for point in record.get("operating_points", []):
         points[point.get(word)].append(point)
-    for index, name in enumerate(record[PARTS[word]] if word else [None]):
+    for index, name in enumerate(record.get("class_names", record[PARTS[word]]) if word else [None]):
         own = {key: value[index] for key, value in record.items() if word and key.startswith(f"{word}_")}
+        own |= {key: value[index] for key, value in record.items() if key.endswith("_per_class")}
+        own.pop("class_names", None)
         own = {word: name, **own} if word else {}
         own |= next(_flat_rows(record["models"][name])) if word == "model" else {}
         for point in points[name] or [{}]:
@@ -123,7 +125,7 @@ def plot(results: Sequence[Result], path: str, kind: str, thresholds: Sequence[f
     keys = telling_keys(results) or [key for key in results[0].keys if key == "score"]
     named: dict[str, Any] = {}
     for result in results:
-        for part_keys, part in result.binary_parts() or [({}, result.accumulator)]:
+        for part_keys, part in result.binary_parts() or result.rankings():
             name = ", ".join(filter(None, [title(result, keys), *map(str, part_keys.values())]))
             while name in named:
                 name += " "

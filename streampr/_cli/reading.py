@@ -17,6 +17,10 @@ if TYPE_CHECKING:
     from .roles import Roles
 
 FILE_HELP = "CSV, JSON, Parquet, Feather, Excel or NumPy, plain or compressed; a folder; or -"
+_TABLE_OPTIONS = (
+    "label pos_label score weight by unit multiclass max_bins adaptive threshold cost_fp cost_fn curve "
+    "labels id same_order separator decimal header_line no_quotes skip_bad_rows sheet predicted"
+)
 _MOST_NOTES = 20
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _MARKS = {"point": ".", ".": ".", "comma": ",", ",": ","}
@@ -106,6 +110,13 @@ class Notes:
         if note not in self._said and len(self._said) <= _MOST_NOTES:
             self._said.add(note)
             say(f"note: {note if len(self._said) <= _MOST_NOTES else 'further notes are not shown'}")
+
+
+def refuse_options(args: argparse.Namespace, mode: str, but: str = "") -> None:
+    """Those that are for tables, with files of another kind."""
+    for name in _TABLE_OPTIONS.split():
+        if getattr(args, name, None) not in (None, False, []) and name not in but.split():
+            raise InputValueError(f"--{name.replace('_', '-')} does not apply to {mode}")
 
 
 def require_pyarrow() -> None:

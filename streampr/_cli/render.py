@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -18,6 +19,9 @@ _FLAGS = {
     "as a threshold": "with --threshold",
 }
 _MOST_NOTES = 3
+_AT_K = {"precision": "precision_at", "recall": "recall_at", "MAP": "mean_average_precision_at"}
+_AT_K |= {"NDCG": "ndcg_at", "hit rate": "hit_rate_at"}
+_BY_CLASS = ("class_names", "map_per_class", "n_truths_per_class")
 
 
 def in_flags(note: str) -> str:
@@ -52,11 +56,31 @@ def _ap(record: Record, prefix: str = "") -> str:
     return f"{_figure(record[f'{prefix}average_precision'], 10)}  ({certainty})"
 
 
+def _coco_name(key: str) -> str:
+    measure, _, which = key.partition("_")
+    if not which.isdecimal():
+        return f"m{measure[1:].upper()}{', ' + which + ' objects' if which else ''}"
+    return f"mAP at IoU 0.{which}" if measure == "map" else f"mAR in the top {which}"
+
+
+def _map_bounds(record: Record) -> str:
+    lower, upper = record["map_lower"], record["map_upper"]
+    bounds = {"average_precision_lower": lower, "average_precision_upper": upper}
+    return _certainty({**bounds, "exact": lower is not None and upper - lower < 1e-9})
+
+
 def _listing(record: Record) -> list[list[str]]:
     if "mean_average_precision" in record:
         rows = [["mean average precision", _figure(record["mean_average_precision"])]]
+        others = {"mean reciprocal rank": "mean_reciprocal_rank", "R-precision": "r_precision"}
+        rows += [[name, _figure(record[key])] for name, key in others.items() if record[key] is not None]
         rows += [["queries", _count(record["n_queries"])], ["relevant", _count(record["n_relevant"])]]
         rows += [["relevant retrieved", _count(record["n_relevant_retrieved"])]]
+    elif "map" in record:
+        figures = (key for key in record if re.fullmatch(r"ma[pr](_(\d+|small|medium|large))?", key))
+        rows = [[_coco_name(key), _figure(record[key])] for key in figures]
+        rows[0][1] += f"  (certainly {bounds})" if (bounds := _map_bounds(record))[0].isdigit() else ""
+        rows += [["images", _count(record["n_images"])], ["truths", _count(record["n_truths"])]]
     elif "micro_average_precision" in record:
         hows = {"macro": "", "weighted": "weighted_", "micro": "micro_"}
         rows = [[f"{how} average precision", _ap(record, prefix)] for how, prefix in hows.items()]
@@ -82,6 +106,9 @@ def _listing(record: Record) -> list[list[str]]:
 def _row(record: Record) -> dict[str, str]:
     if "mean_average_precision" in record:
         row = {"MAP": _figure(record["mean_average_precision"]), "queries": _count(record["n_queries"])}
+    elif "map" in record:
+        row = {_coco_name(key): _figure(record[key]) for key in ("map", "map_50", "map_75")}
+        return row | {"bounds": _map_bounds(record), "images": _count(record["n_images"])}
     elif "micro_average_precision" in record:
         row = {"macro AP": _figure(record["average_precision"], 10), "bounds": _certainty(record)}
         row |= {f"{how} AP": _figure(record[f"{how}_average_precision"], 6) for how in ("weighted", "micro")}
@@ -94,8 +121,12 @@ def _row(record: Record) -> dict[str, str]:
 
 def _details(record: Record) -> Iterator[dict[str, str]]:
     """A row for each class or group, or each cut-off."""
-    for k, precision in record.get("precision_at", {}).items():
-        yield {"top": k, "precision": _figure(precision), "recall": _figure(record["recall_at"][k])}
+    for k in record.get("precision_at", ()):
+        yield {"top": k, **{name: _figure(record[key][k]) for name, key in _AT_K.items()}}
+    if "map" in record:
+        for name, ap, truths in zip(*(record[key] for key in _BY_CLASS), strict=True):
+            yield {"class": name, "AP": _figure(ap), "truths": _count(truths)}
+        return
     for word in "class", "group":
         for index, name in enumerate(record.get(PARTS[word], [])):
             ap, positives = (record[f"{word}_{key}"][index] for key in ("average_precision", "n_positive"))

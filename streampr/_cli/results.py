@@ -47,28 +47,44 @@ class Result:
     def _parts(self) -> tuple[str, Sequence[Any]]:
         """What its curves are, if it has many, and their names."""
         accumulator = self.accumulator
-        if hasattr(accumulator, "models"):
-            return "model", accumulator.models
+        if hasattr(accumulator, "compare"):
+            return "model", getattr(accumulator, "models", None) or list(accumulator.summary()["models"])
         if hasattr(accumulator, "keys"):
             return "group", accumulator.keys()
-        if hasattr(accumulator, "__getitem__"):
+        if hasattr(accumulator, "__getitem__") or hasattr(accumulator, "classes"):
             return "class", [
-                *map(str, self.classes or getattr(accumulator, "classes", range(len(accumulator))))
+                *map(
+                    str,
+                    self.classes
+                    or (accumulator.classes if hasattr(accumulator, "classes") else range(len(accumulator))),
+                )
             ]
         return "", ()
 
     def has_thresholds(self) -> bool:
-        return bool(self._parts()[0] or self.binary_parts())
+        return self._parts()[0] in ("class", "group") or bool(self.binary_parts())
 
     def binary_parts(self) -> list[tuple[dict[str, Any], PRAccumulator]]:
         """Each curve that it holds, with its class, group or model where there are many."""
         accumulator, (word, names) = self.accumulator, self._parts()
+        if ious := getattr(accumulator, "iou_thresholds", None):
+            iou = min(ious, key=lambda iou: abs(iou - 0.5))
+            parts = [accumulator.accumulator(label, iou) for label in accumulator.classes]
+        else:
+            parts = [accumulator[place] for place in (range(len(names)) if word == "class" else names)]
         if word:
-            places = range(len(names)) if word == "class" else names
-            return [({word: name}, accumulator[place]) for name, place in zip(names, places, strict=True)]
+            pairs = zip(names, parts, strict=True)
+            return [({word: name}, part) for name, part in pairs if isinstance(part, PRAccumulator)]
         if hasattr(accumulator, "window"):
             return [({}, accumulator.window())]
         return [({}, accumulator)] if isinstance(accumulator, PRAccumulator) else []
+
+    def rankings(self) -> list[tuple[dict[str, Any], Any]]:
+        """The same for a state without thresholds, which can still be plotted."""
+        word, names = self._parts()
+        return (
+            [({word: name}, self.accumulator[name]) for name in names] if word else [({}, self.accumulator)]
+        )
 
     def record(self, thresholds: Sequence[float], costs: Mapping[str, float], best: bool) -> dict[str, Any]:
         """``summary()`` with the keys in front, and the operating points behind."""
@@ -79,12 +95,12 @@ class Result:
             return record
         word, names = self._parts()
         if word == "class":
-            record["classes"] = names
+            record["class_names" if "map" in record else "classes"] = names
         if word == "model":
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # The sentences hold them.
                 record["verdicts"] = [str(self.accumulator.compare(names[0], name)) for name in names[1:]]
-        elif word and not (thresholds or costs or self.accumulator.pinned_thresholds):
+        elif word and not (thresholds or costs or getattr(self.accumulator, "pinned_thresholds", ())):
             return record
         for keys, part in self.binary_parts():
             if best and not (word or self.known):

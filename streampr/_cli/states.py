@@ -41,6 +41,11 @@ def _load(path: str) -> Any:
 def _show(args: argparse.Namespace) -> int:
     output.check(args, args.states)
     results = [Result(_load(path), {"state": path}) for path in args.states]
+    for path, result in zip(args.states, results, strict=True):
+        if not hasattr(result.accumulator, "summary"):
+            raise InputValueError(
+                f"{path} holds the rows of a torch retrieval metric, which alone can read them"
+            )
     if (args.threshold or args.cost_fp is not None) and not all(map(Result.has_thresholds, results)):
         raise InputValueError(
             f"--{'threshold' if args.threshold else 'cost-fp'}: a ranking has no thresholds"

@@ -14,7 +14,7 @@ import numpy as np
 from .._errors import InputValueError
 from . import spelling
 from .sources import InputFile, open_stream
-from .table import Note
+from .spelling import Note
 
 MAX_BYTES = 4 << 30
 

@@ -16,7 +16,8 @@ import pyarrow as pa
 from .._errors import InputValueError
 from . import arrow, spelling
 from .sources import ZIP, Stream, explained
-from .table import SAMPLE_ROWS, Block, FileTable, Note, check_width, in_order
+from .spelling import Note
+from .table import SAMPLE_ROWS, Block, FileTable, check_width, in_order
 
 _BATCH_CELLS = 1 << 19
 _OBJECTS = "it holds Python objects, which are pickles and could run any code: save numbers or astype(str)"
@@ -46,7 +47,7 @@ class ColumnarTable(FileTable):
         check_width(self.source, len(self.names))
 
     def _batches(self, columns: Sequence[int], rows: int) -> Iterator[list[pa.Array]]:
-        with explained(self.source, self._form, ValueError):
+        with explained(self.source, self._form, pa.ArrowException):
             for batch in self._read(rows, [self.names[i] for i in columns]):
                 arrays = [arrow.nested(batch, self._paths[i]) for i in columns]
                 for array in arrays:
@@ -75,7 +76,7 @@ class ColumnarTable(FileTable):
 def parquet_table(stream: Stream) -> ColumnarTable:
     from pyarrow.parquet import ParquetFile
 
-    with explained(stream.source, "Parquet"):
+    with explained(stream.source, "Parquet", pa.ArrowException):
         # Without a buffer, or with pre-buffering, memory would follow the size of a row group.
         file = ParquetFile(
             stream.on_disk(), buffer_size=1 << 16, pre_buffer=False, page_checksum_verification=True
@@ -102,7 +103,7 @@ def feather_table(stream: Stream) -> ColumnarTable | None:
         for batch in chain(first, islice(batches(), 1, None)):
             yield from (batch.slice(start, rows) for start in range(0, len(batch), rows))
 
-    with explained(stream.source, "Arrow"):
+    with explained(stream.source, "Arrow", pa.ArrowException):
         first, rows = list(islice(batches(), 1)), sum(map(len, batches()))
         return ColumnarTable(stream, "Arrow", first[0].schema, rows, read) if first else None
 
@@ -134,7 +135,7 @@ def _saved_arrays(stream: Stream, note: Note) -> dict[str, Any]:
 
 def numpy_table(stream: Stream, note: Note) -> ColumnarTable:
     """An .npz has a column for each array, and an .npy for each field, or by number for each column."""
-    with explained(stream.source, "NumPy", ValueError, SyntaxError, TokenError):
+    with explained(stream.source, "NumPy", SyntaxError, TokenError):
         arrays = {name: array for name, array in _saved_arrays(stream, note).items() if array.ndim in (1, 2)}
     length = max(map(len, arrays.values()), default=0)
     if short := [name for name, array in arrays.items() if len(array) < length]:

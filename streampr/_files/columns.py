@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from . import arrow, spelling
 from .arrow import Mask
 from .derived import NamedTable
-from .table import Note, ReadOptions
+from .spelling import Note
+from .table import ReadOptions
 
 MAX_GROUPS = 10_000
 _MAX_NAME = 1_000

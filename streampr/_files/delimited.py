@@ -21,7 +21,8 @@ from . import names, spelling
 from .arrow import distinct, nested
 from .dialect import Record
 from .layout import Layout, is_blank
-from .table import SAMPLE_ROWS, Block, FileTable, Note, in_order
+from .spelling import Note
+from .table import SAMPLE_ROWS, Block, FileTable, in_order
 from .text import MAX_LINE_BYTES, Piece, Text, count_lines
 
 _TOTALS = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt|average:?|mean:?")

@@ -15,7 +15,8 @@ from .derived import NamedTable
 from .jsonl import JsonTable, array_lines, is_json
 from .layout import find_layout
 from .sources import ZIP, InputFile, Stream, archive, explained, open_stream
-from .table import FileTable, Note, ReadOptions
+from .spelling import Note
+from .table import FileTable, ReadOptions
 from .text import Text, decoded
 from .workbook import sheet_text
 

@@ -12,7 +12,8 @@ from typing import NamedTuple
 from .._errors import InputValueError
 from . import spelling
 from .dialect import Dialect, Record
-from .table import Note, ReadOptions, check_width
+from .spelling import Note
+from .table import ReadOptions, check_width
 
 #: In order of preference: a tab is seldom part of a cell, and a space often is.
 SEPARATORS = "\t;|, "

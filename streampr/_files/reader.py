@@ -22,7 +22,8 @@ from .derived import NamedTable
 from .formats import open_table
 from .names import USUAL
 from .sources import InputFile, Stream, find_files
-from .table import Block, Note, ReadOptions
+from .spelling import Note
+from .table import Block, ReadOptions
 
 
 class Chunk:

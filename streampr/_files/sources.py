@@ -11,26 +11,22 @@ import re
 import shutil
 import sys
 import tempfile
-import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any, NamedTuple
 from urllib.parse import unquote
-
-import pyarrow as pa
+from zipfile import BadZipFile, ZipFile
 
 from .._errors import InputValueError
 from .._histogram import envelope
-from .spelling import listed
-from .table import Note
+from .spelling import Note, listed
 
 _DATA_NAME = re.compile(
     r"(\.(csv|tsv|tab|jsonl|ndjson|json|parquet|pq)|^part-[\d-]+)(\.(gz|gzip|zst|zstd|bz2|xz))?$", re.I
 )
 _CODECS = {rb"\x1f\x8b": "gzip", rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": "zstd", rb"BZh\d1AY": "bz2"}
-_COMPLAINTS: Any = (OSError, UnicodeError, EOFError, NotImplementedError)
-_COMPLAINTS += (pa.ArrowException, lzma.LZMAError, zlib.error, zipfile.BadZipFile)
+_COMPLAINTS = (OSError, ValueError, EOFError, NotImplementedError, lzma.LZMAError, zlib.error, BadZipFile)
 _OTHER_FORMATS = {
     rb".{257}ustar[\0 ]": "a tar archive: unpack it",
     rb"\x80[\x02-\x05][\x95\]}(c]": "a pickle, which could run any code: save it as Parquet, CSV or .npy",
@@ -152,14 +148,16 @@ class Stream(io.RawIOBase):
                 shutil.copyfileobj(self, copy)
         return self._path
 
-    def on_disk(self) -> pa.NativeFile:
+    def on_disk(self) -> Any:
+        import pyarrow as pa
+
         return self._stack.enter_context(pa.OSFile(os.fsencode(self.path())))
 
 
-def archive(stream: Stream) -> tuple[zipfile.ZipFile, list[str]]:
+def archive(stream: Stream) -> tuple[ZipFile, list[str]]:
     """The archive and its files, without those that macOS and editors add."""
-    with explained(stream.source, "zip", ValueError):
-        found = zipfile.ZipFile(stream.on_disk())
+    with explained(stream.source, "zip"):
+        found = ZipFile(stream.on_disk())
     names = [name for name in found.namelist() if not re.search(r"/$|(^|/)(\.[^./]|__MACOSX/)", name)]
     limit = MAX_ZIPPED_BYTES if len(names) == 1 and not names[0].endswith(".npy") else MAX_HELD_BYTES
     if sum(member.file_size for member in found.infolist()) > limit:
@@ -181,6 +179,8 @@ def open_stream(file: InputFile) -> Iterator[Stream]:
                 with explained(file.name, "zip"):
                     stream = stream.unpacked(found.open(names[0]), "zip")
         if codec := next((codec for magic, codec in _CODECS.items() if re.match(magic, stream.start)), None):
+            import pyarrow as pa
+
             stream = stream.unpacked(pa.CompressedInputStream(pa.PythonFile(stream, "r"), codec), codec)
         elif stream.start.startswith(b"\xfd7zXZ\0"):
             stream = stream.unpacked(lzma.LZMAFile(stream), "xz")  # type: ignore[arg-type]  # noqa: SIM115

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal
+
+#: Takes what the user should know of how a file was read.
+Note = Callable[[str], None]
 
 #: What PyTorch, NumPy, JAX or a list prints around one number, which is group 1 or 2.
 WRAPPED = (

@@ -16,7 +16,6 @@ MAX_COLUMNS = 20_000
 SAMPLE_ROWS = 1_000
 _WORKERS = min(pa.cpu_count(), 4)
 
-Note = Callable[[str], None]
 T = TypeVar("T")
 
 

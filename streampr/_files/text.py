@@ -12,7 +12,7 @@ import numpy as np
 
 from .._errors import InputValueError
 from .sources import Stream
-from .table import Note
+from .spelling import Note
 
 PIECE_BYTES = 1 << 20
 MAX_LINE_BYTES = 16 << 20

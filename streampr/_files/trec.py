@@ -10,7 +10,7 @@ from .._errors import InputValueError
 from . import spelling
 from .dialect import Dialect
 from .sources import InputFile, open_stream
-from .table import Note
+from .spelling import Note
 from .text import Text, decoded
 
 #: For each query, a number for each document.

@@ -12,7 +12,7 @@ from .._errors import InputValueError
 from .._optional import needs
 from . import spelling
 from .sources import Stream, explained
-from .table import Note
+from .spelling import Note
 
 
 def _typed(cell: Any) -> Any:

@@ -85,6 +85,7 @@ def test_states_are_shown_and_merged(run, frame):
         (f"{COMPARE} --metric f1", "needs one --threshold"),
         (f"{COMPARE} --metric f1 --threshold old=0.5", "for each --score"),
         (f"{COMPARE} --metric f1 --threshold 0.5 --threshold nwe=0.5", "for each --score"),
+        (f"{COMPARE} --metric ndcg@10", "must be one of"),
         (f"{COMPARE} --confidence 95", "between 0 and 1"),
         (f"{COMPARE} --save a.csv", "would be overwritten"),
     ],

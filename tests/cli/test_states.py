@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import streampr
+from streampr._accumulators.retrieval import Retrieval
 
 Y, S = [1, 0, 1], [0.9, 0.6, 0.3]
 WIDE = [[0.7, 0.3], [0.4, 0.6], [0.2, 0.8]]
@@ -127,3 +128,8 @@ def test_named_classes_are_shown_by_name(run):
     accumulator.update(["dog", "cat", "dog"], WIDE)
     accumulator.save("a.spr")
     assert "\ndog " in run("show a.spr").out
+
+
+def test_a_torch_metrics_rows_are_refused_by_name(run):
+    Retrieval("map").save("a.spr")
+    assert "a.spr holds the rows of a torch retrieval metric" in run("show a.spr").error

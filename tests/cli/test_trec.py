@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import streampr
 from tests.support import need, shared_data
 
 QRELS = "1 0 a 1\n1 0 b 0\n1 0 c 2\n1 0 unfound 1\n"
@@ -21,6 +22,10 @@ def evaluate(run, qrels, ranking):
 def test_published_value(run):
     out = run("eval --qrels", shared_data("trec_qrels.txt"), "--run", shared_data("trec_run.txt")).out
     assert "mean average precision  0.1785" in out
+    (record,) = run(
+        "eval --json --qrels", shared_data("trec_qrels.txt"), "--run", shared_data("trec_run.txt")
+    ).records
+    assert round(record["interpolated_precision"][3], 4) == 0.2852
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -42,13 +47,16 @@ def test_equals_trec_eval(run, seed):
         "".join(f"{q} 0 {d} {grade}\n" for q in qrels for d, grade in qrels[q].items()),
         "".join(rng.permutation([f"{q} Q0 {d} 1 {s} x\n" for q in ranking for d, s in ranking[q].items()])),
     ).records
-    queries = (
-        pytrec_eval.RelevanceEvaluator(qrels, {"map", "P", "recall", "num_rel"}).evaluate(ranking).values()
-    )
+    measures = {"map", "P", "recall", "num_rel", "ndcg_cut", "recip_rank", "Rprec", "iprec_at_recall"}
+    queries = pytrec_eval.RelevanceEvaluator(qrels, measures).evaluate(ranking).values()
     ours = {
         "map": record["mean_average_precision"],
         "P_10": record["precision_at"]["10"],
         "recall_5": record["recall_at"]["5"],
+        "ndcg_cut_10": record["ndcg_at"]["10"],
+        "recip_rank": record["mean_reciprocal_rank"],
+        "Rprec": record["r_precision"],
+        **{f"iprec_at_recall_{n / 10:.2f}": each for n, each in enumerate(record["interpolated_precision"])},
     }
     assert ours == pytest.approx({name: np.mean([query[name] for query in queries]) for name in ours})
     assert (record["n_queries"], record["n_relevant"]) == (len(queries), sum(q["num_rel"] for q in queries))
@@ -86,3 +94,40 @@ def test_spellings(run, spell):
 )
 def test_refusals(run, qrels, ranking, message):
     assert message in evaluate(run, qrels, ranking).error
+
+
+def test_a_saved_state_merges_with_one_without_grades(run):
+    evaluate(run, QRELS, RUN)
+    assert "has no grades" in run("eval --qrels q --run r --save a.spr").err
+    saved = streampr.load("a.spr")
+    assert (streampr.RankingAccumulator(ks=saved.ks) + saved).mean_average_precision() == pytest.approx(MAP)
+
+
+def test_runs_are_compared_query_by_query(run):
+    pytrec_eval, stats, rng = need("pytrec_eval"), need("scipy.stats"), np.random.default_rng(0)
+    qrels = {str(q): {f"d{d}": int(rng.integers(0, 3)) for d in range(12)} for q in range(40)}
+    Path("q").write_text("".join(f"{q} 0 {d} {grade}\n" for q in qrels for d, grade in qrels[q].items()))
+    values = []
+    for name, skill in ("old", 0), ("new", 1):
+        scores = {
+            q: {f"d{d}": skill * qrels[q].get(f"d{d}", 0) + rng.normal() for d in rng.permutation(15)[:9]}
+            for q in list(qrels)[skill:]
+        }
+        Path(name).write_text("".join(f"{q} Q0 {d} 1 {s} x\n" for q in scores for d, s in scores[q].items()))
+        found = pytrec_eval.RelevanceEvaluator(qrels, {"ndcg_cut.7"}).evaluate(scores)
+        values.append([found.get(q, {"ndcg_cut_7": 0})["ndcg_cut_7"] for q in qrels])
+    outcome = run("compare --qrels q --run old --run new --metric NDCG@7 --json --save p.spr")
+    (record,), expected = outcome.records, stats.ttest_rel(*values[::-1])
+    assert [record[key] for key in ("lower", "upper", "p_value")] == pytest.approx(
+        [*expected.confidence_interval(), expected.pvalue], rel=1e-5
+    )
+    assert "new lacks queries that another run has, which count as 0: '0'" in outcome.err
+    sentence = run("compare old new --qrels q").out
+    assert sentence.startswith("new is better than old")
+    assert sentence.strip() in " ".join(run("show p.spr --plot p.svg").out.split())
+    assert run("merge p.spr p.spr -o two.spr").status == 0
+    assert run("show two.spr --json").records[0]["n_queries"] == 80
+    assert len(run("show two.spr --csv").out.splitlines()) == 3
+    assert "no thresholds" in run("show two.spr --threshold 1").error
+    assert "--unit does not apply" in run("compare old new --qrels q --unit u").error
+    assert "ndcg" in run("compare old new --qrels q --metric f1").error
