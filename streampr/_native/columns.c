@@ -16,6 +16,8 @@ bool columns_start(Columns *empty, const Rules *rules, bool hold) {
 }
 
 bool columns_grow(Columns *columns, size_t n) {
+    if (n > columns->rules.n_columns && !columns_catch_up(columns, true, 1))
+        return false;
     if (n > columns->capacity) {
         const size_t capacity = MAX(n, columns->capacity + columns->capacity / 4);
         Column *all = n <= MAX_COLUMNS ? realloc(columns->all, capacity * sizeof *all) : NULL;
@@ -43,12 +45,15 @@ void columns_free(Columns *columns) {
         column_free(&columns->all[c]);
     free(columns->all);
     free(columns->rules.pins);
+    free(columns->put_off.scores);
+    free(columns->put_off.labels);
     columns_drop_staged(columns);
 }
 
 size_t columns_nbytes(const Columns *columns) {
     const Rules *rules = &columns->rules;
-    size_t nbytes = rules->n_pins * sizeof(int64_t) + columns->staged.n_trays * sizeof(Tray) +
+    size_t nbytes = columns_put_off_bytes(columns) + rules->n_pins * sizeof(int64_t) +
+                    columns->staged.n_trays * sizeof(Tray) +
                     (columns->capacity - rules->n_columns) * sizeof(Column);
     for (size_t c = 0; c < rules->n_columns; c++)
         nbytes += column_nbytes(&columns->all[c]);

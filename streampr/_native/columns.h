@@ -35,11 +35,22 @@ typedef struct {
     Tray *trays;
 } Staged;
 
+typedef enum { LABELS_BINARY, LABELS_CLASSES } Labels;
+
+/* Checked rows of short dense batches, one after the other. */
+typedef struct {
+    Labels kind;
+    Type type;
+    size_t n, capacity;
+    char *scores, *labels;
+} PutOff;
+
 typedef struct {
     Rules rules;
     Column *all;
     size_t capacity;
     Staged staged;
+    PutOff put_off;
     double weighed; /* the squares of all weights that columns_count_dense() has checked */
     bool hold;      /* of new columns */
     bool over;      /* some column may be, which only its release mends */
@@ -71,9 +82,8 @@ typedef struct {
     ptrdiff_t part, column;
 } Layout;
 
-typedef enum { LABELS_CHECKED, LABELS_BINARY, LABELS_CLASSES } Labels;
-
-/* Weights, and labels that are classes, are the same for all columns. Checked labels are codes. */
+/* Weights, and labels that are classes, are the same for all columns. Checked labels are codes
+ * or int32 classes. */
 typedef struct {
     size_t parts, rows; /* the rows are for each part */
     Labels kind;
@@ -81,7 +91,11 @@ typedef struct {
     unsigned marks; /* for checked labels */
 } Dense;
 
+/* The rows are checked already if `admitted` is NULL. */
 bool columns_count_dense(Columns *columns, const Admitted *admitted, Dense dense, size_t threads);
+/* Counts the rows that were put off. `for_good` also gives back their room. */
+bool columns_catch_up(Columns *columns, bool for_good, size_t threads);
+size_t columns_put_off_bytes(const Columns *columns);
 
 /* keyed.c: a column for each row */
 
@@ -100,7 +114,7 @@ bool columns_stage(Columns *columns, const Admitted *admitted, const Batch *batc
 /* Whether staging this many more rows will leave the staged ones alone. */
 bool columns_are_patient(const Columns *columns, size_t rows);
 void columns_drop_staged(Columns *columns);
-/* Counts the staged rows. It comes before anything else that reads or changes a column. */
+/* Counts the staged rows. This and catching up come before anything else that reads or changes a column. */
 bool columns_flush(Columns *columns, size_t threads);
 
 #endif

@@ -36,8 +36,10 @@ static bool prepare(Store *self) {
     if (!store_is_free(self))
         return false;
     self->open = false;
-    const Work work = store_begin(self, self->columns.staged.n);
-    const bool done = columns_flush(&self->columns, work.threads);
+    const Work work =
+        store_begin(self, self->columns.staged.n + self->columns.put_off.n * self->columns.rules.n_columns);
+    const bool done =
+        columns_flush(&self->columns, work.threads) && columns_catch_up(&self->columns, true, work.threads);
     store_end(self, work);
     return done || PyErr_NoMemory();
 }

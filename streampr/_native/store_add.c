@@ -56,9 +56,10 @@ static bool as_dense(const Store *self, const Array *arrays, Labels kind, Dense 
 }
 
 static bool count_dense(Store *self, const Admitted *admitted, const Dense *dense) {
+    const size_t threads = threads_allowed(store_cores);
     const Work work = store_begin(self, dense->parts * dense->rows * self->columns.rules.n_columns);
-    const bool done = columns_flush(&self->columns, work.threads) &&
-                      columns_count_dense(&self->columns, admitted, *dense, work.threads);
+    const bool done = columns_flush(&self->columns, threads) &&
+                      columns_count_dense(&self->columns, admitted, *dense, threads);
     store_end(self, work);
     return done;
 }
@@ -98,7 +99,7 @@ PyObject *store_add(PyObject *object, PyObject *args) {
     if (!arrays_open(arrays, given, 3))
         return added(object, false, false, ledger);
     const bool fits = store_is_free(self) && arrays[LABELS].type == TYPE_UINT8 &&
-                      as_dense(self, arrays, LABELS_CHECKED, &dense);
+                      as_dense(self, arrays, LABELS_BINARY, &dense);
     dense.marks = marks;
     const bool done = fits && count_dense(self, NULL, &dense);
     arrays_release(arrays, 3);

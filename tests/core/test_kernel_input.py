@@ -176,6 +176,25 @@ def test_a_first_batch_teaches_the_negative_label_only_by_rows_that_count(kernel
         accumulator.update(np.array([-1]), np.array([0.1]))
 
 
+@pytest.mark.parametrize("task", ["multiclass", "multilabel"])
+@pytest.mark.parametrize("threads", ["1", "2"])
+def test_short_batches_that_are_put_off(both, monkeypatch, task, threads):
+    """Enough of them to fill the room twice, with changes of dtype, copies and queries between."""
+    monkeypatch.setenv("OMP_NUM_THREADS", threads)
+    y, s = rows(task, 9000, 150)
+    cuts = np.cumsum([1, 1, 3, 40, 100, 127, 120] * 20 + [300, 300])
+
+    def feed(accumulator):
+        for step, (labels, scores) in enumerate(zip(np.split(y, cuts), np.split(s, cuts), strict=True)):
+            accumulator.update(labels, scores.astype("f8" if step in (3, 4, 139) else "f4"))
+            assert step != 8 or accumulator.copy().n_omitted
+
+    def feed_whole(accumulator):
+        accumulator.update(y, s.astype("f8"))
+
+    assert both(maker(task, 150), feed, feed_whole) <= 3
+
+
 # Tensors
 
 
