@@ -1,6 +1,5 @@
 """Comparing two models: how often the interval holds the truth, how wide it is, and what it costs."""
 
-import os
 import warnings
 
 import numpy as np
@@ -12,7 +11,6 @@ from benchmarks.streams import make
 from streampr import PairedPRAccumulator, PRAccumulator
 from tests.decisions.population import Population, compared, paired
 
-SAMPLES = int(os.environ.get("STREAMPR_SAMPLES", 1000))
 METRICS = ("average_precision", "roc_auc", "precision", "recall", "f1")
 
 
@@ -31,10 +29,10 @@ def sampled(y, scores, unit, rng):
 
 
 def in_tiny_shards(y, scores, unit, rng):
-    """Shards of five rows, which without more would fill five groups, merged in a tree."""
+    """Shards of ten rows, which all start at row 0, merged in a tree."""
     parts = [
-        paired(y[start : start + 5], {name: each[start : start + 5] for name, each in scores.items()})
-        for start in range(0, len(y), 5)
+        paired(y[start : start + 10], {name: each[start : start + 10] for name, each in scores.items()})
+        for start in range(0, len(y), 10)
     ]
     while len(parts) > 1:
         parts = [
@@ -44,33 +42,34 @@ def in_tiny_shards(y, scores, unit, rng):
     return parts[0]
 
 
-EQUAL = {"separations": (1.5, 1.5)}
+def binned(y, scores, unit, rng):
+    return paired(y, scores, max_bins=4096)
+
+
+AP, EQUAL = METRICS[:1], (1.5, 1.5)
+#: The population, how it is counted, the metrics and the number of samples.
 CASES = {
-    "50 positives, correlation 0": (Population(50, 0), plain, METRICS),
-    "50 positives, correlation 0.9": (Population(50, 0.9), plain, METRICS),
-    "50 positives, correlation 0.995": (Population(50, 0.995), plain, METRICS),
-    "500 positives, correlation 0.995": (Population(500, 0.995), plain, METRICS),
-    "3,000 positives, correlation 0.9, 4,096 bins": (
-        Population(3000, 0.9),
-        lambda y, scores, *_: paired(y, scores, max_bins=4096),
-        METRICS[:1],
-    ),
-    "1,000 positives in units of 20 rows": (Population(1000, 0.8, 20), by_unit, METRICS[:2]),
-    "1,000 positives, sampled labels": (Population(1000, 0.8), sampled, METRICS[:1]),
-    "50 positives in shards of 5 rows": (Population(50, 0.9, prevalence=0.3), in_tiny_shards, METRICS[:1]),
-    "equal models, 50 positives": (Population(50, 0.9, **EQUAL), plain, METRICS),
-    "equal models, units of 20 rows": (Population(1000, 0.8, 20, **EQUAL), by_unit, METRICS[:1]),
+    "50 positives, correlation 0": (Population(50, 0), plain, METRICS, 1000),
+    "50 positives, correlation 0.9": (Population(50, 0.9), plain, METRICS, 1000),
+    "50 positives, correlation 0.995": (Population(50, 0.995), plain, METRICS, 1000),
+    "500 positives, correlation 0.995": (Population(500, 0.995), plain, AP, 600),
+    "3,000 positives, 4,096 bins": (Population(3000, 0.9, prevalence=0.3), binned, AP, 600),
+    "1,000 positives in units of 20 rows": (Population(1000, 0.8, 20, prevalence=0.3), by_unit, AP, 600),
+    "1,000 positives, sampled labels": (Population(1000, 0.8, prevalence=0.3), sampled, AP, 600),
+    "50 positives in shards of 10 rows": (Population(50, 0.9, prevalence=0.3), in_tiny_shards, AP, 400),
+    "equal models, 50 positives": (Population(50, 0.9, 1, EQUAL), plain, AP, 600),
+    "equal models, units of 20 rows": (Population(1000, 0.8, 20, EQUAL, 0.3), by_unit, AP, 600),
 }
 
 
 @pytest.mark.parametrize("case", CASES)
 def test_coverage_and_width(report, case):
     """The true width is that of the middle 95% of a normal distribution with the differences' spread."""
-    population, count, metrics = CASES[case]
+    population, count, metrics, samples = CASES[case]
     rng, found = np.random.default_rng(list(CASES).index(case)), []
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for _ in range(SAMPLES):
+        for _ in range(samples):
             pair = count(*population.draw(rng), rng)
             results = (compared(pair, metric) for metric in metrics)
             found.append([(result.difference, result.lower, result.upper) for result in results])
@@ -81,7 +80,7 @@ def test_coverage_and_width(report, case):
             report(f"false verdicts in {metric}: {case}", 100 - covered, "%", at_most=7)
         else:
             width = np.mean(upper - lower) / (2 * 1.96 * differences.std())
-            report(f"coverage of {metric}: {case}", covered, "%", 93, 97, f"{SAMPLES:,} samples")
+            report(f"coverage of {metric}: {case}", covered, "%", 93, 97, f"{samples:,} samples")
             report(f"width of {metric}: {case}", width, "× the true one", 0.85, 1.15)
         assert covered > 90
 

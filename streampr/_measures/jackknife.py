@@ -140,7 +140,8 @@ def jackknife(
     scarce, size = _scarcest(counts, metric, threshold)
     left_out, scarce_weights, unseen = np.full(len(groups), math.nan), np.zeros(len(groups)), 0.0
     if groups and not math.isnan(value.estimate):
-        pooled, missed = Counts(_joined(groups)), np.array([group.missed for group in groups])
+        pooled = Counts(_joined(groups)) if any(state.level for state in (whole, *groups)) else counts
+        missed = np.array([group.missed for group in groups])
         table = _tabulate(groups, _stretches(pooled, threshold))
         positive, negative = table.sum(axis=1, keepdims=True) - table
         left_out = _values(metric, positive, negative, missed.sum() - missed)

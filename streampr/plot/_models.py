@@ -52,8 +52,9 @@ def _expand(name: str, accumulator: Any, rankings: bool) -> Iterator[Subject]:
         for index, state in enumerate(states_of(accumulator)):
             yield Subject(f"{name}{name and ', '}{word} {index}", Counts(state))
     elif isinstance(accumulator, GroupedPRAccumulator | PairedPRAccumulator):
-        for key in accumulator:
-            yield Subject(f"{name}{name and ', '}{plain_text(str(key))}", counts_of(accumulator[key]))
+        parts: Any = accumulator
+        for key in parts:
+            yield Subject(f"{name}{name and ', '}{plain_text(str(key))}", counts_of(parts[key]))
     elif isinstance(accumulator, RankingAccumulator):
         if not rankings:
             raise InputTypeError("a RankingAccumulator keeps no thresholds: only pr_curve can draw it")
