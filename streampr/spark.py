@@ -1,19 +1,21 @@
-"""Spark: an accumulator for each partition of a DataFrame, merged in a tree, and an evaluator for Spark ML.
+"""Spark: an accumulator for each partition of a DataFrame, merged in a tree; a sink; an evaluator.
 
 No row is shuffled or collected: only states cross the network. The executors must be able to import streampr.
 """
 
 from __future__ import annotations
 
+import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from ._accumulators import PRAccumulator
+from ._accumulators import PRAccumulator, options_of
 from ._errors import InputTypeError, InputValueError
-from ._input import DEFAULT_MAX_BINS
+from ._input import DEFAULT_MAX_BINS, Options
 from ._optional import needs
+from .monitor import Feed, Monitor, as_name, duration, slice_names
 
 with needs("streampr.spark", extra="spark"):
     from pyspark.errors import AnalysisException
@@ -27,8 +29,10 @@ with needs("streampr.spark", extra="spark"):
 
     from ._clusters import partition, spark_tasks
 
-__all__ = ["AveragePrecisionEvaluator", "accumulate"]
+__all__ = ["AveragePrecisionEvaluator", "MonitorSink", "accumulate"]
 
+# So many full states fit into a client's memory.
+_STATES_AT_ONCE, _FLUSH_SECONDS = 32, 300
 # Spark passes on only the text of a worker's error.
 _BAD_INPUT = re.compile(rf"{re.escape(InputValueError.__module__)}\.Input(Value|Type)Error: (.*)")
 
@@ -59,7 +63,9 @@ def accumulate(
     if not hasattr(frame, "mapInArrow"):
         raise InputTypeError(f"frame is a {type(frame).__name__}: pass a pyspark.sql.DataFrame")
     if frame.isStreaming:
-        raise InputValueError("frame is a stream: call accumulate in foreachBatch, and merge the results")
+        raise InputValueError(
+            "frame is a stream: call accumulate in foreachBatch, or pass that a MonitorSink"
+        )
     job = partition.plan(label, score, weight, unit, by, options)
     names, columns = zip(*(_resolve(frame, role, column) for role, column in job.columns), strict=True)
     job = job._replace(columns=tuple(zip((role for role, _ in job.columns), names, strict=True)))
@@ -95,6 +101,99 @@ def _resolve(frame: DataFrame, role: str, wanted: Any) -> tuple[str, Column]:
     if isinstance(field.dataType, VectorUDT):
         column = functions.when(column.isNotNull(), vector_to_array(column))
     return field.name, column
+
+
+class MonitorSink:
+    """For ``foreachBatch``: counts a micro-batch on the executors by pane and slice, for a monitor.
+
+    A micro-batch that Spark replays after a restart counts once.
+
+    Args:
+        monitor: A ``Monitor``, or a ``streampr.client.Client`` of a service.
+        label, score, weight: As in ``accumulate``.
+        time: The column of event times: timestamps or epoch seconds. By default rows count when they come.
+        slices: Column names, or a dict of columns by slice name.
+        name: What tells this query's micro-batches from those of others. By default the query's id, which
+            lasts as long as its checkpoint.
+        pane, options: The monitor's pane, and the options of ``PRAccumulator``. A ``Monitor`` gives its own.
+    """
+
+    def __init__(
+        self,
+        monitor: Any,
+        *,
+        label: str | Column = "label",
+        score: str | Column = "score",
+        weight: str | Column | None = None,
+        time: str | Column | None = None,
+        model: str = "default",
+        slices: str | Sequence[str] | Mapping[str, str | Column] = (),
+        name: str | None = None,
+        pane: Any = None,
+        **options: Any,
+    ) -> None:
+        if isinstance(monitor, Monitor):
+            own = monitor.options
+            options = {key: own[key] for key in Options._fields} | options
+            if pane is not None and duration(pane, "pane") != own["pane"]:
+                raise InputValueError(f"pane is {pane!r}, and the monitor's is {own['pane']} s: leave it out")
+            pane = own["pane"]
+        elif not (hasattr(monitor, "flush") and hasattr(monitor, "add")):
+            raise InputTypeError(f"monitor is a {type(monitor).__name__}: pass a Monitor or a Client")
+        elif time is not None and pane is None:
+            raise InputValueError(
+                "with a Client and a time column, give the service's pane, such as pane='1h'"
+            )
+        if not isinstance(slices, Mapping):
+            slices = {each: each for each in ([slices] if isinstance(slices, str) else slices)}
+        self._slices = dict(zip(slice_names(list(slices), "slices"), slices.values(), strict=True))
+        self._monitor, self._model, self._name = monitor, as_name(model, "model"), name
+        self._time, self._pane = time, None if pane is None else duration(pane, "pane")
+        options = options_of(PRAccumulator(**options))._asdict()
+        self._arguments = {"label": label, "score": score, "weight": weight, **options}
+
+    def __call__(self, frame: DataFrame, batch_id: int) -> None:
+        query, start = self._name or _query_id(frame), functions.lit(0)
+        if self._time is not None:
+            seconds = functions.unix_seconds(_resolve(frame, "time", self._time)[1].cast("timestamp"))
+            start = seconds - functions.pmod(seconds, functions.lit(self._pane))
+        parts = accumulate(frame, by=[start, *self._slices.values()], **self._arguments)
+        if any(key[0] is None for key in parts):
+            raise InputValueError(
+                f"time is null in micro-batch {batch_id}: filter such rows out, or fill them"
+            )
+        additions = [
+            partial(
+                self._monitor.add,
+                part,
+                time=None if self._time is None else key[0],
+                model=self._model,
+                slices=dict(zip(self._slices, key[1:], strict=True)),
+                batch_id=hashlib.sha256(repr((query, batch_id, key)).encode()).hexdigest()[:32],
+            )
+            for key, part in parts.items()
+        ]
+        if isinstance(self._monitor, Monitor):
+            with Feed(self._monitor).transaction():
+                for add in additions:
+                    add()
+            return
+        # Spark must not record the micro-batch as done before the service has it.
+        dropped = self._monitor.counters()["dropped"]
+        for first in range(0, len(additions), _STATES_AT_ONCE):
+            for add in additions[first : first + _STATES_AT_ONCE]:
+                add()
+            if not self._monitor.flush(_FLUSH_SECONDS) or self._monitor.counters()["dropped"] > dropped:
+                raise RuntimeError(
+                    f"the service did not take micro-batch {batch_id}: see the log streampr.client"
+                )
+
+
+def _query_id(frame: DataFrame) -> str:
+    context = getattr(frame.sparkSession, "sparkContext", None)
+    if found := context and context.getLocalProperty("sql.streaming.queryId"):
+        return found
+    raise InputValueError("this is no streaming query whose id can be read: give MonitorSink a name")
 
 
 class AveragePrecisionEvaluator(

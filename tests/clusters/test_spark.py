@@ -5,9 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.clusters.contract import ClusterContract, one_process, sample, split
+from streampr.monitor import Monitor
+from tests.clusters.contract import ClusterContract, one_process, pa, sample, split
 from tests.clusters.engines import spark_session
 from tests.oracle import average_precision_score
+from tests.server.harness import MARCH, in_process
 from tests.support import ROOT, need
 
 adapter = need("streampr.spark")
@@ -126,3 +128,58 @@ def test_an_evaluator_saved_by_the_first_release_still_loads(spark):
     evaluator = Evaluator.load(str(Path(__file__).parents[1] / "fixtures" / "spark-evaluator-1"))
     values = {param.name: value for param, value in evaluator.extractParamMap().items()}
     assert values == {"scoreCol": "p", "labelCol": "y", "weightCol": "w", "maxBins": 100, "nanPolicy": "omit"}
+
+
+def test_a_stream_restarted_from_its_checkpoint_counts_each_row_once(spark, tmp_path):
+    """The first run dies after the sink has had the second micro-batch, and before Spark has noted that."""
+    table, batches = sample(900).select(["label", "score", "country"]), []
+    table = table.append_column(
+        "at", pa.array((MARCH + np.arange(900) * 11) * 10**6, pa.timestamp("us", "UTC"))
+    )
+    (tmp_path / "rows").mkdir()
+    for index, part in enumerate(split(table, [400])):
+        need("pyarrow.parquet").write_table(part, tmp_path / "rows" / f"{index}.parquet")
+    stream = spark.readStream.schema(types.from_arrow_schema(table.schema)).option("maxFilesPerTrigger", 1)
+
+    def run(monitor):
+        sink = adapter.MonitorSink(monitor, time="at", slices="country")
+
+        def write(frame, batch):
+            sink(frame, batch)
+            batches.append(batch)
+            if batches == [0, 1]:
+                raise OSError("the driver went away")
+
+        writer = stream.parquet(str(tmp_path / "rows")).writeStream.foreachBatch(write)
+        writer.trigger(availableNow=True).start(
+            checkpointLocation=str(tmp_path / "checkpoint")
+        ).awaitTermination()
+
+    with Monitor(tmp_path / "m.db") as monitor, pytest.raises(Exception, match="the driver went away"):
+        run(monitor)
+    expected = Monitor()
+    expected.update(table["label"], table["score"], time=table["at"], slices={"country": table["country"]})
+    with Monitor(tmp_path / "m.db") as monitor:
+        run(monitor)
+        assert batches == [0, 1, 1] and monitor.window() == expected.window()
+        for start in range(MARCH, MARCH + 10_000, 3600):
+            for where in ({"country": "DE"}, {"country": "=1+1"}):
+                found = monitor.window(start, start + 3600, where=where)
+                assert found == expected.window(start, start + 3600, where=where) and found.n_negative
+
+
+def test_the_sink_reaches_a_service_through_a_client(spark):
+    frame = spark.range(6, numPartitions=1).selectExpr(
+        "id % 2 AS label", "id / 10 AS score", f"{MARCH}.5 + id AS at"
+    )
+    with in_process() as service, need("streampr.client").Client(service.url) as client:
+        with pytest.raises(ValueError, match="give the service's pane"):
+            adapter.MonitorSink(client, time="at")
+        with pytest.raises(ValueError, match="give MonitorSink a name"):
+            adapter.MonitorSink(client)(frame, 0)
+        adapter.MonitorSink(client, time="at", pane="1h", name="job")(frame, 7)
+        assert service.get("window", start=MARCH, end=MARCH + 3600)["n_positive"] == 3
+        client.update(0, [0.9, 0.1], model="many", classes=[0, 1])
+        assert client.flush(60)
+        with pytest.raises(RuntimeError, match="did not take micro-batch 8"):
+            adapter.MonitorSink(client, model="many", name="job")(frame, 8)
