@@ -10,6 +10,8 @@ import numpy as np
 from .._histogram import Floats, Keys, State, dtypes, grid, merge_states
 
 _MAX_EDGES = 8192
+#: The best of some dozens of places for a step shows a fall of 2.5 standard errors by chance alone.
+_CLEAR = 3.5
 
 
 def _on(edges: Keys, state: State) -> Floats:
@@ -59,12 +61,17 @@ def contributions(
 def onset(values: Floats, sizes: Floats, limit: float) -> int | None:
     """The first step of the lower of two levels that fit a series best. Steps with NaN are passed over.
 
-    None if the series never stood nearer to ``limit`` than to its present level: it fell before it begins.
+    None if the step is no more than noise, or the series never stood nearer to ``limit`` than to its present
+    level: it fell before it begins.
     """
     steps = np.flatnonzero(~np.isnan(values) & (sizes > 0))
     if len(steps) < 2:
         return None
     size, weighed = np.cumsum(sizes[steps]), np.cumsum(sizes[steps] * values[steps])
     before, after = weighed[:-1] / size[:-1], (weighed[-1] - weighed[:-1]) / (size[-1] - size[:-1])
-    best = int(((before - after) * np.sqrt(size[:-1] * (size[-1] - size[:-1]))).argmax())
-    return int(steps[best + 1]) if before[best] > max((after[best] + limit) / 2, after[best]) else None
+    falls = (before - after) * np.sqrt(size[:-1] * (size[-1] - size[:-1]) / size[-1])
+    best = int(falls.argmax())
+    misfit = values[steps] - np.where(np.arange(len(steps)) <= best, before[best], after[best])
+    noise = math.sqrt(sizes[steps] @ np.square(misfit) / max(len(steps) - 2, 1))
+    is_clear = falls[best] > _CLEAR * noise and before[best] > (after[best] + limit) / 2
+    return int(steps[best + 1]) if is_clear else None

@@ -34,7 +34,7 @@ _OF_THE_RULE = (
     "reference_model",
 )
 #: Stored with a status, but not shown: it has fired and not cleared; its window overlaps the last one; the
-#: state that was last announced; its cause has been sought.
+#: state that was last announced; the end of the window in which its cause was sought.
 _PRIVATE = ("latched", "sliding", "told", "explained")
 
 
@@ -155,10 +155,12 @@ def _check_rule(view: View, rule: AlertRule, old: list[Report], at: float, now: 
     for values, evidence in slices.items():
         last = before[values]
         status = judge(watch, evidence, in_the_way[values], risk, last.get("latched", False))
-        explained = status["state"] == FIRING and last.get("explained", False)
-        cause = {name: last[name] for name in NO_CAUSE} if explained else NO_CAUSE
-        if status["state"] == FIRING and not explained and causes_left:
-            cause, explained = cause_of(watch, values, evidence, status["limit"]), True
+        explained = last.get("explained") if status["state"] == FIRING else None
+        cause = NO_CAUSE if explained is None else {name: last[name] for name in NO_CAUSE}
+        if status["state"] == FIRING and causes_left and (explained is None or explained <= window["start"]):
+            found, explained = cause_of(watch, values, evidence, status["limit"]), window["end"]
+            # An onset that now lies before all the steps is still known from the last time.
+            cause = found if found["onset"] is not None or cause["onset"] is None else cause
             causes_left -= 1
         statuses.append(
             {

@@ -21,8 +21,8 @@ from ._view import Joined
 
 #: From this many groups of panes, Student's interval is within a tenth of the one that rows would give.
 _ENOUGH_PANES = 16
-#: With fewer, it is so wide that pairing gains nothing.
-_FEWEST_PANES = 5
+#: With fewer than five, which are never quite equal, it is so wide that pairing gains nothing.
+_FEWEST_PANES = 4.5
 _MAX_JOINED = 500_000
 #: The join's rows serve if they are this share of the labelled rows of the model that has fewer.
 _JOINED_SHARE = 0.95
@@ -160,9 +160,14 @@ def _macro(classes: list[jackknife.Jackknife], paired: bool) -> jackknife.Jackkn
 
 
 def pair_up(
-    view: View, sides: tuple[Contender, Contender], span: Range, names: Sequence[str] | None, metric: str
+    view: View,
+    sides: tuple[Contender, Contender],
+    span: Range,
+    names: Sequence[str] | None,
+    metric: str,
+    thrifty: bool = False,
 ) -> Pairing:
-    """``names`` are the classes to average over."""
+    """``names`` are the classes to average over. ``thrifty`` searches the join only if panes cannot serve."""
     first, second = sides
     runs = _shared_runs(first.model, second.model, span, view.catalog.settings.block)
     read = zip(runs, *(_read_runs(view, side, runs, names) for side in sides), strict=True)
@@ -174,12 +179,12 @@ def pair_up(
     panes = min(comparison.effective_number(np.array([each.n_positive for each in side])) for side in groups)
 
     joined = None
-    if shared and panes < _ENOUGH_PANES:
+    if shared and panes < (_FEWEST_PANES if thrifty else _ENOUGH_PANES):
         needed = _JOINED_SHARE * min(each.coverage.labelled for each in samples)
         if 0 < needed <= _MAX_JOINED:
             joined = view.joined(first.model, first.slots, second.model, second.slots, shared, _MAX_JOINED)
         joined = joined if joined is not None and len(joined.labels) >= needed else None
-    paired = joined is not None or round(panes, 1) >= _FEWEST_PANES - 0.5
+    paired = joined is not None or panes >= _FEWEST_PANES
 
     def spread(side: int, place: int) -> jackknife.Jackknife:
         counts, threshold = samples[side].counts[place], sides[side].threshold

@@ -61,7 +61,7 @@ class _Question(NamedTuple):
         return next(self.samples([self.span or (0, 0)]))
 
     def report(self, sample: Sample, span: Range | None, threshold: float | None) -> Report:
-        classes = self.model.classes if self.class_name is None else None
+        classes = self.names if self.class_name is None else None
         return reports.performance(sample, classes, span, self.pane, self.now, threshold)
 
     def period(self, reference: Any, model: str | None, by: tuple[str, ...] = ()) -> Period:

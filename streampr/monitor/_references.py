@@ -13,7 +13,7 @@ from .._errors import InputValueError
 from .._histogram import State
 from ._columns import Where
 from ._ranges import Range, edge
-from ._samples import Sample, Values, columns_of, read_samples
+from ._samples import Sample, Values, class_names, columns_of, read_samples
 from ._storage import View
 from ._times import spell_time
 
@@ -83,7 +83,7 @@ def needed_reference(view: View, period: Period, names: Sequence[str] | None) ->
 def keep_reference(view: View, period: Period, horizon: int) -> None:
     """Copy the period if moving the horizon here is about to cut it."""
     if view.catalog.horizon <= period.span[0] < horizon:
-        slices = read_reference(view, period, view.catalog.find(period.model).classes) or {}
+        slices = read_reference(view, period, class_names(view.catalog.find(period.model))) or {}
         if any(len(each.scored[0].keys) for each in slices.values()):
             states = [
                 (values, _encode(each.labelled), _encode(each.scored)) for values, each in slices.items()

@@ -9,6 +9,7 @@ from .._errors import InputValueError
 from .._histogram import State
 from .._measures import Counts, confidence, ranges, selection, shortfall
 from ._catalog import Model
+from ._columns import as_text
 from ._ranges import Range
 from ._storage import View
 from ._sums import Coverage, PaneSum
@@ -117,7 +118,7 @@ def columns_of(model: Model, names: Sequence[str] | None) -> list[int]:
         if model.panes:
             raise InputValueError(f"model {model.name!r} has no classes: it gives one score for each row")
         return [0] * len(names)
-    places = {name: place for place, name in enumerate(model.classes)}
+    places = {name: place for place, name in enumerate(class_names(model) or ())}
     for name in names:
         if name not in places:
             has = ", ".join(map(repr, model.classes[:20]))
@@ -125,9 +126,11 @@ def columns_of(model: Model, names: Sequence[str] | None) -> list[int]:
     return [places[name] for name in names]
 
 
-def class_names(model: Model, class_name: str | None) -> tuple[str, ...] | None:
-    """The classes that a question is about: one, all of the model's, or None for a binary model."""
-    return model.classes if class_name is None else (class_name,)
+def class_names(model: Model, class_name: str | None = None) -> tuple[str, ...] | None:
+    """As text, the one class that a question is about, or all of the model's. None for a binary model."""
+    if class_name is not None:
+        return (class_name,)
+    return None if model.classes is None else tuple(as_text(name, "a class") for name in model.classes)
 
 
 def read_samples(

@@ -109,7 +109,7 @@ class Watch:
         baseline = self.view.catalog.find(rule.baseline)
         first = Contender(baseline, baseline.groups(self.where(values))[()], rule.threshold)
         second = Contender(self.model, slots, rule.threshold)
-        return pair_up(self.view, (first, second), span, self.names, rule.metric)
+        return pair_up(self.view, (first, second), span, self.names, rule.metric, thrifty=True)
 
     def with_ties(self, evidence: Evidence) -> Evidence:
         """For wide bounds: bins count as one repeated score where finer rows of the model show that."""

@@ -215,6 +215,14 @@ def test_a_silence_holds_events_back_until_it_ends(opened, clock):
         monitor.silence("feed", "1h", where={"shop": 1})
 
 
+def test_classes_may_be_numbers(opened):
+    monitor = opened()
+    monitor.log_predictions([1, 2, 3], np.eye(3), classes=range(3))
+    monitor.log_labels([1, 2, 3], [0, 1, 1])
+    assert monitor.window(class_name=0).n_positive == monitor.report(class_name="0")["n_positive"] == 1
+    assert monitor.drift(reference=monitor.window())["ks"] == 0
+
+
 def test_a_multiclass_model_gives_the_macro_ap_or_one_class():
     rng, classes, reference = np.random.default_rng(0), ["cat", "dog", "fox"], (T0, T0 + DAY)
     rules = [
