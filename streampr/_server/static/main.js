@@ -1,200 +1,194 @@
-// The dashboard's state: what the user has chosen, and the requests that fill the page for it.
+// From the page's address to the page: every change of view reads all that it needs, and then shows it at once.
 
-import { get, setToken, Unauthorised } from "./api.js";
-import { colour, drawCurves, drawHistory, markPoint } from "./charts.js";
-import { showAlerts, showMatrix, showSlices, showTiles } from "./panels.js";
-import { $, DAY, element, fillSelect, HOUR, length, period, sliceName } from "./text.js";
+import { onSilence, showAlerts } from "./alerts.js";
+import { forget, get, send, setToken, Unauthorised } from "./api.js";
+import { colour } from "./charts.js";
+import { chosenPair, readComparison, showComparison } from "./compare.js";
+import { readHistory, showHistory } from "./history.js";
+import { readOverview, showNotices, showSubject, showTiles } from "./overview.js";
+import { readSlices, showClasses, showSlices } from "./slices.js";
+import { $, DAY, fillInput, fillSelect, iso, length, sentence } from "./text.js";
+import { onThreshold, readThreshold, showThreshold } from "./threshold.js";
+import { address, alertAddress, chosenRange, filters, NO_ALERT, number, periods, RANGES, view } from "./view.js";
 
-const RANGES = [HOUR, DAY, 7 * DAY, 30 * DAY, 90 * DAY, 365 * DAY];
-const STEPS = [1, 60, 300, 900, HOUR, 6 * HOUR, DAY, 7 * DAY, 30 * DAY, 365 * DAY];
-const MAX_STEPS = 370;
-const USUAL_STEPS = 100;
-const MAX_MODELS = 5;
 const REFRESH_SECONDS = 60;
+// The status is cheap to give, so a service that takes longer over it has hung.
+const STATUS_SECONDS = 10;
 
-const chosen = { model: null, range: null, every: null, by: null, threshold: null, where: new Map(), picked: [] };
-let shown = null;
 let latestLoad = 0;
-let latestThreshold = 0;
+let askedAt = new Date();
+// A slow service gets its pause too, so the minute to the next refresh counts from the end of the last.
+let restingSince = Date.now();
+// The address whose figures are on the page, and when they were read.
+let shown = null;
 
-const roundUp = (value, unit) => Math.ceil(value / unit) * unit;
-
-// The range ends with the model's data, so that old data shows as well as live data.
-function chooseSpan(about, pane, now) {
-  const last = about.start < now ? Math.min(about.end, roundUp(now, pane)) : about.end;
-  const kept = last - about.start;
-  const ranges = RANGES.filter((range) => range > pane);
-  const range = chosen.range ?? (kept > 90 * DAY && ranges.includes(90 * DAY) ? 90 * DAY : "all");
-  const width = range === "all" ? kept : Number(range);
-  const steps = [...new Set(STEPS.map((step) => roundUp(step, pane)))]
-    .filter((step) => width / step <= MAX_STEPS && step <= Math.max(width, pane));
-  const every = steps.includes(chosen.every) ? chosen.every : steps.find((step) => width / step <= USUAL_STEPS) ?? steps.at(-1);
-  const end = roundUp(last, every);
-  const start = range === "all" ? Math.floor(about.start / every) * every : end - roundUp(width, every);
-  const rangeName = (seconds) => `Latest ${length(seconds).replace(/^1 /, "")}`;
-  fillSelect($("range"), [...ranges.map((seconds) => [seconds, rangeName(seconds)]), ["all", "All"]], range);
-  fillSelect($("every"), steps.map((step) => [step, length(step)]), every);
-  return { start, end, every };
+// A webhook's link names an event, which stands for the view of its alert.
+async function followEvent(problems) {
+  const id = number("event");
+  if (id == null) return;
+  const { events } = await get("alerts/events", { after: Math.max(id - 1, 0), limit: 1 });
+  if (events[0]?.id !== id) problems.push("the alert event of this link is no longer kept");
+  history.replaceState(null, "", events[0]?.id === id ? alertAddress(events[0]) : "?");
 }
 
-function curvesToCompare(models, span, every, tintOf) {
-  const compare = $("compare").value;
-  const versions = compare === "periods" ? models.slice(0, 1) : models;
-  const curves = versions.map(({ model }) => ({ name: model, tint: tintOf(model), query: { ...span, model } }));
-  const add = (query, tint, dash) => curves.push({ name: `${query.model}, ${period(query)}`, tint, dash, query });
-  const third = Math.floor((span.end - span.start) / every / 3) * every;
-  if (compare !== "versions" && third) {
-    add({ ...span, end: span.start + third }, tintOf(span.model), "dot");
-    add({ ...span, start: span.end - third }, tintOf(span.model), "dash");
+// What all parts of the page share.
+function setScene(models, status, problems) {
+  const { time: now, options: { pane } } = status;
+  const all = [...models].reverse().sort((a, b) => Math.min(b.end, now) - Math.min(a.end, now));
+  const about = all.find(({ model }) => model === view().get("model")) ?? all[0];
+  if (!view().has("model")) history.replaceState(null, "", address({ model: about.model }));
+  else if (view().get("model") !== about.model) problems.push(`the model ${view().get("model")} has no rows, so ${about.model} is shown`);
+  const range = chosenRange(about, pane, now);
+  const className = about.classes?.map(String).includes(view().get("class")) ? view().get("class") : null;
+  const where = filters().filter(([name]) => Object.hasOwn(about.slices, name));
+  if (where.length < filters().length) problems.push("a filter in the address names a slice that this model lacks, and is left out");
+  const [given] = periods("reference");
+  const configured = about.reference && { start: about.reference[0], end: about.reference[1], model: about.reference_model };
+  return {
+    all, about, pane, now, range,
+    span: { start: range.start, end: range.end, model: about.model, class_name: className, where },
+    isMacro: about.classes != null && className == null,
+    reference: given ? { ...given, model: view().get("reference_model") } : configured,
+    threshold: number("threshold") ?? about.threshold,
+  };
+}
+
+function showControls({ all, about, pane, range, span }) {
+  fillSelect($("model"), all.map(({ model }) => [model, model]).sort(), about.model);
+  fillSelect($("class"), [["", "All"], ...(about.classes ?? []).map((name) => [name, name])], span.class_name ?? "");
+  $("class").parentElement.hidden = about.classes == null;
+  const presets = RANGES.filter((seconds) => seconds > pane).map((seconds) => [seconds, `Latest ${length(seconds).replace(/^1 /, "")}`]);
+  fillSelect($("range"), [...presets, ["all", "All"], ["custom", "Custom…"]], range.name);
+  // Dates name the last day that is shown; times name the moment at which the range ends.
+  const inDays = pane % DAY === 0;
+  for (const [id, seconds] of [["start", span.start], ["end", span.end - (inDays ? DAY : 0)]]) {
+    $(id).type = inDays ? "date" : "datetime-local";
+    fillInput($(id), iso(seconds).slice(0, inDays ? 10 : 16));
   }
-  chosen.picked.forEach((pick, index) => add({ ...span, ...pick }, colour(models.length + index)));
-  return curves;
+  $("custom").hidden = range.name !== "custom";
 }
 
 async function load(isCurrent) {
-  const [status, catalogue, { alerts }] = await Promise.all([get("status"), get("models"), get("alerts")]);
-  if (!isCurrent()) return;
-  const all = catalogue.models.filter((about) => about.start != null);
-  if (!all.length) return showOnly("empty");
-  const newestFirst = [...all].reverse().sort((a, b) => Math.min(b.end, status.time) - Math.min(a.end, status.time));
-  const about = all.find(({ model }) => model === chosen.model) ?? newestFirst[0];
-  chosen.model = about.model;
-  const { every, ...range } = chooseSpan(about, status.options.pane, status.time);
-  const span = { ...range, model: about.model, where: new Map(chosen.where) };
-  const comparable = (other) => other !== about && other.start < range.end && other.end > range.start
-    && [...span.where.keys()].every((name) => Object.hasOwn(other.slices, name));
-  const models = [about, ...newestFirst.filter(comparable)].slice(0, MAX_MODELS);
-  const tintOf = (model) => colour(newestFirst.filter((one) => models.includes(one)).findIndex((one) => one.model === model));
-  chosen.picked = chosen.picked.filter((pick) => models.some(({ model }) => model === pick.model));
-  const names = Object.keys(about.slices).sort((a, b) => about.slices[b].length - about.slices[a].length);
-  const by = names.includes(chosen.by) ? chosen.by : names[0];
+  const status = await send("GET", "status", undefined, STATUS_SECONDS);
   const problems = Object.entries(status.tasks).filter(([, task]) => task.error).map(([name, task]) => `${name}: ${task.error}`);
-
-  async function readHistory({ model }) {
-    const read = (drift) => get("history", { ...span, model, every, drift });
-    const drift = model === about.model && about.reference != null;
-    const { steps } = await read(drift).catch((error) => {
-      problems.push(error.message);
-      return read(false);
-    });
-    return { model, steps, tint: tintOf(model) };
-  }
-
-  const [report, slices, series, curves] = await Promise.all([
-    get("window", span),
-    by == null ? { slices: [] } : get("slices", { ...span, by }),
-    Promise.all(models.map(readHistory)),
-    Promise.all(curvesToCompare(models, span, every, tintOf).map(async (one) => ({ ...one, curve: await get("curve", one.query) }))),
+  const [{ models }, { alerts }, { silences }] = await Promise.all([get("models"), get("alerts"), get("silences"), followEvent(problems)]);
+  if (!isCurrent()) return;
+  const withRows = models.filter((about) => about.start != null);
+  if (!withRows.length) return showOnly("empty");
+  const scene = setScene(withRows, status, problems);
+  const pair = chosenPair(scene);
+  const charted = [...new Set([scene.about, pair.candidate, pair.baseline ?? scene.about])];
+  scene.tintOf = (model) => colour(charted.findIndex((about) => about.model === model));
+  const [overview, past, slices, comparison, threshold] = await Promise.all([
+    readOverview(scene), readHistory(scene, charted), readSlices(scene), readComparison(scene, pair), !scene.isMacro && readThreshold(scene),
   ]);
   if (!isCurrent()) return;
 
-  shown = { span, curve: curves[0].curve, deployed: about.threshold };
   showOnly("main");
-  showError(problems.join(" · "));
-  fillSelect($("model"), all.map(({ model }) => [model, model]), about.model);
-  fillSelect($("by"), names.map((name) => [name, name]), by);
-  showFilters();
-  $("period").textContent = `${period(range, { year: "numeric" })}, UTC`;
-  $("threshold-model").textContent = about.model;
-  showTiles(report, series[0].steps.findLast((step) => step.n_predictions)?.drift, alerts);
-  showAlerts(alerts);
-  showSlices(by, slices.slices, (value) => change(() => chosen.where.set(by, value)));
-  await drawHistory(series, range, pickPeriod);
-  await drawCurves(curves);
-  const { thresholds } = shown.curve;
-  $("slider").max = Math.max(thresholds.length - 1, 0);
-  await askThreshold(chosen.threshold ?? about.threshold ?? middleThreshold(shown.curve));
-}
-
-function middleThreshold({ thresholds, precision, recall }) {
-  const crossing = thresholds[precision.findIndex((value, index) => recall[index] >= value)];
-  return Number.isFinite(crossing) ? crossing : 0.5;
-}
-
-function pickPeriod(pick) {
-  const others = chosen.picked.filter((other) => JSON.stringify(other) !== JSON.stringify(pick));
-  change(() => { chosen.picked = others.length < chosen.picked.length ? others : [...others.slice(-2), pick]; });
-}
-
-function showFilters() {
-  const chip = (text, remove) => element("button", { type: "button", title: "Remove", onclick: () => change(remove) }, `✕ ${text}`);
-  $("where").replaceChildren(
-    ...[...chosen.where].map(([name, value]) => chip(`${name}: ${sliceName(value)}`, () => chosen.where.delete(name))),
-    ...chosen.picked.map((pick) => chip(`curve of ${period(pick)}`, () => chosen.picked.splice(chosen.picked.indexOf(pick), 1))),
-  );
+  showControls(scene);
+  showNotices(scene, overview, alerts, [...problems, past.problem].filter(Boolean));
+  showSubject(scene);
+  showTiles(scene, overview, alerts);
+  showAlerts(alerts, silences, status.can_write);
+  showSlices(slices);
+  $("classes-card").hidden = !scene.isMacro;
+  $("curves-card").hidden = $("threshold-card").hidden = scene.isMacro;
+  if (scene.isMacro) showClasses(overview.report);
+  shown = { search: location.search, at: askedAt };
+  await Promise.all([showHistory(scene, past, go), showComparison(scene, comparison), threshold && showThreshold(threshold)]);
 }
 
 function showOnly(part) {
   document.querySelector("main").hidden = $("filters").hidden = part !== "main";
   for (const id of ["empty", "sign-in"]) $(id).hidden = part !== id;
-  showError("");
+  if (part !== "main") shown = null;
 }
 
-function showError(message) {
-  $("error").textContent = message;
-  $("error").hidden = !message;
+// `state` is "loading", "stale" or "fresh". Figures that are not those of the present choice are marked.
+function showFreshness(state, error = "") {
+  const time = shown && `${shown.at.toISOString().slice(11, 19)} UTC`;
+  const isOther = shown != null && shown.search !== location.search;
+  document.body.setAttribute("aria-busy", state === "loading");
+  if (state !== "loading" || isOther) document.body.dataset.figures = state;
+  $("updated").textContent = state === "loading" ? "Loading…" : time ? `Updated ${time}` : "";
+  if (state === "loading") return;
+  $("error").textContent = error && shown ? `${error} The figures below are from ${time}${isOther ? ", for an earlier choice" : ""}.` : error;
+  $("error").hidden = !error;
 }
 
-function showPoint(point, note) {
-  showMatrix(point, note);
-  markPoint(point);
-}
-
-// A typed threshold may lie between the points that the page holds, so the service answers for it.
-async function askThreshold(threshold) {
-  const request = ++latestThreshold;
-  const point = await get("window", { ...shown.span, threshold });
-  if (request !== latestThreshold) return;
-  if (document.activeElement !== $("threshold")) $("threshold").value = threshold;
-  $("slider").value = shown.curve.thresholds.filter((value) => Number(value) < threshold).length;
-  const exactNote = threshold === shown.deployed ? "This is the deployed threshold." : "";
-  showPoint(point, point.threshold_exact ? exactNote : `Counted at the nearest bin edge, ${point.threshold}.`);
-}
-
-function slide() {
-  const { curve } = shown;
-  const index = curve.thresholds.length - 1 - $("slider").valueAsNumber;
-  if (index < 0) return;
-  latestThreshold++;
-  const threshold = Number(curve.thresholds[index]);
-  chosen.threshold = Number.isFinite(threshold) ? threshold : null;
-  $("threshold").value = chosen.threshold ?? "";
-  const keys = ["tp", "fp", "fn", "tn", "precision", "recall"];
-  showPoint(Object.fromEntries(keys.map((key) => [key, curve[key][index]])), "");
-}
-
-function fail(error) {
-  if (!(error instanceof Unauthorised)) return showError(error.message);
-  showOnly("sign-in");
-  if ($("token").value) showError("That is not the token.");
-}
-
-async function change(update = () => {}) {
-  update();
+async function update(before = () => {}) {
   const request = ++latestLoad;
   const isCurrent = () => request === latestLoad;
-  document.body.ariaBusy = "true";
-  await load(isCurrent).catch((error) => isCurrent() && fail(error));
-  if (isCurrent()) document.body.ariaBusy = "false";
+  showFreshness("loading");
+  try {
+    await before();
+    await load(isCurrent);
+    if (isCurrent()) showFreshness("fresh");
+  } catch (error) {
+    if (!isCurrent()) return;
+    if (!(error instanceof Unauthorised)) return showFreshness("stale", sentence(error.message));
+    showOnly("sign-in");
+    showFreshness("stale", $("token").value ? "That is not the token." : "");
+  }
 }
 
-const onChange = (id, update) => $(id).addEventListener("change", () => change(() => update($(id).value)));
-onChange("model", (model) => Object.assign(chosen, { model, threshold: null, where: new Map(), picked: [] }));
-onChange("range", (range) => Object.assign(chosen, { range, every: null }));
-onChange("every", (every) => { chosen.every = Number(every); });
-onChange("by", (by) => { chosen.by = by; });
-onChange("compare", () => {});
-$("refresh").addEventListener("click", () => change());
-$("slider").addEventListener("input", slide);
-$("threshold").addEventListener("change", ({ target }) => {
-  if (Number.isFinite(target.valueAsNumber)) askThreshold((chosen.threshold = target.valueAsNumber)).catch(fail);
+async function refresh(first = () => {}) {
+  await update(async () => {
+    await first();
+    forget();
+    askedAt = new Date();
+  });
+  restingSince = Date.now();
+}
+
+function go(href, { replace = false } = {}) {
+  if (href !== location.search) history[replace ? "replaceState" : "pushState"](null, "", href);
+  return Date.now() - restingSince > REFRESH_SECONDS * 1000 ? refresh() : update();
+}
+
+const onChange = (id, changes) => $(id).addEventListener("change", () => go(address(changes($(id).value))));
+$("model").addEventListener("change", () => {
+  const kept = ["range", "start", "end", "step"].map((name) => [name, view().get(name)]);
+  go(address({ model: $("model").value, ...Object.fromEntries(kept) }, new URLSearchParams()));
 });
+$("range").addEventListener("change", () => {
+  $("custom").hidden = $("range").value !== "custom";
+  if ($("custom").hidden) go(address({ ...NO_ALERT, range: $("range").value, start: null, end: null, step: null }));
+});
+$("custom").addEventListener("input", () => $("end").setCustomValidity(""));
+$("custom").addEventListener("submit", (event) => {
+  event.preventDefault();
+  const [start, end] = [$("start").valueAsNumber / 1000, $("end").valueAsNumber / 1000 + ($("end").type === "date" ? DAY : 0)];
+  $("end").setCustomValidity(start < end ? "" : "The end must be after the start.");
+  if ($("end").reportValidity()) go(address({ ...NO_ALERT, range: null, start, end, step: null }));
+});
+onChange("class", (name) => ({ ...NO_ALERT, class: name || null }));
+onChange("metric", (metric) => ({ metric, limit: null }));
+onChange("by", (by) => ({ by, search: null }));
+for (const id of ["step", "candidate", "baseline", "judge"]) onChange(id, (value) => ({ [id]: value }));
+$("search").addEventListener("input", ({ target }) => {
+  target.dataset.shown = target.value;
+  go(address({ search: target.value || null }), { replace: view().has("search") });
+});
+document.querySelector("main").addEventListener("click", (event) => {
+  const target = event.target.closest("a[data-key]");
+  if (!target || event.ctrlKey || event.metaKey || event.shiftKey) return;
+  event.preventDefault();
+  go(target.getAttribute("href"));
+});
+$("refresh").addEventListener("click", () => refresh());
 $("sign-in").addEventListener("submit", (event) => {
   event.preventDefault();
-  change(() => setToken($("token").value));
+  refresh(() => setToken($("token").value));
 });
-matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => change());
-setInterval(() => {
-  if (!document.hidden && $("sign-in").hidden && document.body.ariaBusy !== "true") change();
-}, REFRESH_SECONDS * 1000);
-change();
+onThreshold(go);
+onSilence(refresh);
+addEventListener("popstate", () => go(location.search));
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => update());
+function refreshIfDue() {
+  const idle = !document.hidden && $("sign-in").hidden && document.body.getAttribute("aria-busy") !== "true";
+  if (idle && Date.now() - restingSince >= REFRESH_SECONDS * 1000) refresh();
+}
+document.addEventListener("visibilitychange", refreshIfDue);
+setInterval(refreshIfDue, 5000);
+refresh();
