@@ -38,3 +38,27 @@ def measure_queries(
     values: Floats,
     /,
 ) -> None: ...
+def close_pairs(
+    detections: Floats,
+    truths: Floats,
+    order: Keys,
+    first: Keys,
+    counts: Keys,
+    sorted_truths: Keys,
+    found: Floats,
+    crowds: NDArray[Any],
+    least: float,
+    /,
+) -> int: ...
+def coco_ap(
+    keys: Keys,
+    positive: Floats,
+    negative: Floats,
+    false_keys: Keys,
+    false_positive: Floats,
+    false_negative: Floats,
+    lengths: Keys,
+    needed: Floats,
+    sums: Floats,
+    /,
+) -> None: ...

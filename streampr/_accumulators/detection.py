@@ -93,7 +93,7 @@ class DetectionAccumulator(Displayed, Mergeable):
         box_format: boxes.BoxFormat = "xyxy",
         iou_thresholds: Sequence[float] | float | None = None,
         max_detections: Sequence[int] | int = (1, 10, 100),
-        max_bins: int | None = 1024,
+        max_bins: int | None = 2048,
     ) -> None:
         if box_format not in boxes.BOX_FORMATS:
             raise InputValueError(f"box_format is {box_format!r}: it must be 'xyxy', 'xywh' or 'cxcywh'")
@@ -138,6 +138,8 @@ class DetectionAccumulator(Displayed, Mergeable):
     def _add(self, images: matching.Images, dtype: dtypes.ScoreDtype | None) -> None:
         with self._lock:
             histograms, census = self._counts.read()
+            if dtype != "float64":  # which the kernel holds and sorts at half the cost
+                images = images._replace(scores=images.scores.astype(np.float32))
             rows, census = counting.count(images, census, self.iou_thresholds, self.max_detections)
             for histogram, width in zip(histograms, counting.widths(len(self.iou_thresholds)), strict=True):
                 histogram.grow(len(census.labels) * width)

@@ -7,6 +7,7 @@ docs/format.md gives the stored layout.
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -74,13 +75,19 @@ class Census(NamedTuple):
         """None if a label is new."""
         if not len(self.labels):
             return None if len(labels) else labels
+        top = int(self.labels.max())
+        if len(labels) and top <= len(labels) and min(self.labels.min(), labels.min()) >= 0:
+            table = np.full(top + 2, -1, np.int64)
+            table[self.labels] = np.arange(len(self.labels))
+            places = table.take(labels, mode="clip")
+            return places if places.min() >= 0 else None
         order = np.argsort(self.labels)
         places = order.take(np.searchsorted(self.labels[order], labels), mode="clip")
         return places if (self.labels[places] == labels).all() else None
 
 
 def budgets(max_bins: int | None) -> list[int | None]:
-    return [max_bins and max(max_bins * eighths // 8, MIN_BINS) for eighths in (8, 48, 2, 12)]
+    return [max_bins and max(max_bins * eighths // 8, MIN_BINS) for eighths in (8, 24, 1, 6)]
 
 
 def widths(thresholds: int) -> list[int]:
@@ -109,28 +116,31 @@ def count(
     kept, ranks, near, outcomes = matching.match(
         images, (classes, truth_classes), np.array(thresholds), caps[-1]
     )
-    classes, scores, outside = classes[kept], images.scores[kept, None], images.detections.outside()[kept]
+    classes, scores = classes[kept], images.scores[kept, None]
+    outside = images.detections.outside().take(kept, 1)
 
-    is_matched = np.zeros(outside.shape, bool)
-    is_matched[near] = outcomes.any(axis=2)
-    is_false = ~(is_matched | outside)
-    outcomes[(outcomes == NEGATIVE) & outside[near, :, None]] = SKIPPED
+    # As a product, since NumPy is slow to reduce a short axis.
+    is_matched = (outcomes.astype(np.float32) @ np.ones(len(thresholds), np.float32)).T > 0
+    is_false = ~outside
+    is_false[:, near] &= ~is_matched
     rows = []
     for ranges in _PAIRS:
-        some = slice(ranges.start, ranges.stop)
-        which, area = np.nonzero(is_matched[near, some])
-        columns = (classes[near[which]] * len(ranges) + area) * len(thresholds)
-        codes = outcomes[which, area + ranges.start]
-        rows.append(Rows(codes, scores[near[which]].repeat(len(thresholds), 1), "float64", columns=columns))
-        which, area = np.nonzero(is_false[:, some])
+        area, which = _places(is_matched[ranges.start : ranges.stop])
+        codes, which = outcomes[which, area + ranges.start], near[which]
+        codes += (codes == NEGATIVE) * (outside[area + ranges.start, which, None] * np.uint8(SKIPPED))
+        columns = (classes[which] * len(ranges) + area) * len(thresholds)
+        rows.append(Rows(codes, scores[which].repeat(len(thresholds), 1), "float64", columns=columns))
+        area, which = _places(is_false[ranges.start : ranges.stop])
         codes = np.full((len(which), 1), NEGATIVE, np.uint8)
-        rows.append(Rows(codes, scores[which], "float64", columns=classes[which] * len(ranges) + area))
+        rows.append(
+            Rows(codes, scores.take(which, 0), "float64", columns=classes[which] * len(ranges) + area)
+        )
 
-    which, area = np.nonzero(~(images.truths.outside() | images.ignored[:, None]))
+    area, which = _places(~(images.truths.outside() | images.ignored))
     truths = census.truths + _counted(truth_classes[which] * RANGES + area, census.truths.shape)
-    which, threshold = np.nonzero(outcomes[:, 0] == POSITIVE)
-    tightest = np.searchsorted(caps, ranks[near[which]], "right")
-    cells = (classes[near[which]] * len(caps) + tightest) * len(thresholds) + threshold
+    which, threshold = _places(outcomes[:, 0] == POSITIVE)
+    tightest = np.searchsorted(caps, ranks[near], "right")
+    cells = ((classes[near] * len(caps) + tightest) * len(thresholds))[which] + threshold
     hits = _counted(cells, (len(truths), len(caps), len(thresholds))).cumsum(axis=1)[:, :-1]
     unsized = sum(int(np.isnan(objects.areas).sum()) for objects in (images.detections, images.truths))
     return rows, census._replace(
@@ -141,8 +151,15 @@ def count(
     )
 
 
+def _places(cells: NDArray[np.bool_]) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """``np.nonzero``, which is several times slower on two axes."""
+    found = np.flatnonzero(cells)
+    rows = found // max(cells.shape[1], 1)
+    return rows, found - rows * cells.shape[1]
+
+
 def _counted(cells: NDArray[np.int64], shape: tuple[int, ...]) -> NDArray[np.int64]:
-    return np.bincount(cells, minlength=int(np.prod(shape))).reshape(shape)
+    return np.bincount(cells, minlength=math.prod(shape)).reshape(shape)
 
 
 class Snapshot(NamedTuple):
@@ -208,7 +225,7 @@ def decode(body: Reader, max_bins: int | None, thresholds: int, caps: int) -> Sn
         "its totals are impossible",
     )
     labels, truths, hits = (
-        np.frombuffer(body.take(8 * int(np.prod(shape))), "<i8").astype(np.int64).reshape(shape)
+        np.frombuffer(body.take(8 * math.prod(shape)), "<i8").astype(np.int64).reshape(shape)
         for shape in ((classes,), (classes, RANGES), (classes, caps - 1, thresholds))
     )
     require(

@@ -145,7 +145,7 @@ class PairedRankingAccumulator(Displayed, Guarded, Mergeable):
                 QueryTotals.of(measures, self._blank.ks, count)
                 for measures, count in zip(whole, omitted, strict=True)
             ],
-            [means.square_sums(whole[b].values - whole[a].values) for a, b in self._pairs],
+            [means.exact_sums(abs(whole[b].values - whole[a].values))[1] for a, b in self._pairs],
         )
 
     def _place(self, name: str) -> int:

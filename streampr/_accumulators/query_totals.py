@@ -68,10 +68,10 @@ class QueryTotals(NamedTuple):
     def of(cls, measures: ranking.QueryMeasures, ks: tuple[int, ...], omitted: int) -> QueryTotals:
         values, relevant, retrieved = measures
         count = int(np.count_nonzero(relevant))
-        squares = means.square_sums(values) if values.shape[1] == ranking.all_columns(ks) else ()
+        sums, squares = means.exact_sums(values)
         return cls(
-            means.exact_sums(values),
-            squares,
+            sums,
+            squares if len(sums) == ranking.all_columns(ks) else (),
             count,
             len(values) - count,
             sum(relevant.tolist()),

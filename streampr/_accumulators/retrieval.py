@@ -57,7 +57,7 @@ class Retrieval(Mergeable):
         self.whole = (
             count + len(known),
             empty + len(values) - len(known),
-            total + means.exact_sums(known[:, None])[0],
+            total + means.exact_sums(known[:, None])[0][0],
         )
 
     def documents(self) -> Documents:

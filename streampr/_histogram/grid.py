@@ -92,6 +92,12 @@ def run_starts(keys: Keys) -> NDArray[np.intp]:
     return np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]])[: len(keys)])
 
 
+def distinct(*parts: Keys) -> Keys:
+    """Ascending. It is several times quicker than ``np.unique``, which hashes."""
+    keys = np.sort(np.concatenate(parts))
+    return keys[run_starts(keys)]
+
+
 def positions(ordinals: Keys) -> Floats:
     """Roughly where the scores lie on an axis along which the points of each level are evenly spaced."""
     places = ordinals + np.where(ordinals >= ONE, float(2 * HALF - ONE), 0.0)

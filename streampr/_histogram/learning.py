@@ -44,8 +44,8 @@ def learn(states: Sequence[State], max_bins: int) -> Keys:
     # Between quantiles take the coarsest point of the grid, on which other shards and panes will agree.
     count = int((room - len(repeated)) * min(2 * share.sum() / whole, 1))
     running = np.cumsum(share)
-    ends = np.unique(scores[np.searchsorted(running, np.arange(count + 1) / (count + 1) * running[-1])])
-    points = np.union1d(scores[repeated], grid.coarsest_between(ends[:-1], ends[1:]))
+    ends = grid.distinct(scores[np.searchsorted(running, np.arange(count + 1) / (count + 1) * running[-1])])
+    points = grid.distinct(scores[repeated], grid.coarsest_between(ends[:-1], ends[1:]))
     return points[grid.is_open(points, min(level + 3, grid.MAX_LEVEL))]
 
 
@@ -62,9 +62,9 @@ def _sample(states: Sequence[State], size: int) -> tuple[Keys, Floats, Floats, t
         count = max(min(size, round(Fraction(total) ** 2 / squares)), 1) if total and squares else 0
         picked.append(keys[np.searchsorted(running, (np.arange(count) + 0.5) / max(count, 1) * total)])
         units.append(total / max(count, 1))
-    scores, places = np.unique(np.concatenate(picked), return_inverse=True)
-    halves = np.split(places, [len(picked[0])])
-    positive, negative = (np.bincount(half, minlength=len(scores)).astype(np.float64) for half in halves)
+    picked = [np.sort(each) for each in picked] if len(states) > 1 else picked
+    scores = grid.distinct(*picked)
+    positive, negative = (np.diff(np.searchsorted(each, scores, "right"), prepend=0.0) for each in picked)
     return scores, positive, negative, (units[0] / (max(units) or 1), units[1] / (max(units) or 1))
 
 
@@ -96,7 +96,7 @@ def shared_points(states: Sequence[State], max_bins: int) -> Keys:
     offered = [state.learned for state in states]
     if sum(len(state.keys) for state in exact) > most_learned(max_bins):
         offered.append(learn(exact, max_bins))
-    points = np.unique(np.concatenate(offered))
+    points = grid.distinct(*offered)
     for state in states:
         if state.level and len(points):
             points = points[~state.splits(points)]

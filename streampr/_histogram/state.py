@@ -65,7 +65,7 @@ class State(NamedTuple):
         """The grid points beyond those of the level: the pins' and the learned ones."""
         pinned = dtypes.pin_points(self.pins)
         if len(pinned) and len(self.learned):
-            return np.union1d(pinned, self.learned)
+            return grid.distinct(pinned, self.learned)
         return self.learned if len(self.learned) else pinned
 
     def is_open(self) -> NDArray[np.bool_]:
@@ -75,7 +75,9 @@ class State(NamedTuple):
         """Which of these points lie inside an open bin that has rows."""
         own = self.points
         keys = grid.bin_keys(points, self.level, own)
-        return grid.is_open(keys, self.level, own) & np.isin(keys, self.keys)
+        return grid.is_open(keys, self.level, own) & (
+            np.searchsorted(self.keys, keys, "right") > np.searchsorted(self.keys, keys)
+        )
 
     def coarsened(self, level: int, points: Keys = grid.NO_PINS) -> tuple[Keys, Floats, Floats]:
         """The keys and the two classes' weights on a grid that splits none of the bins."""

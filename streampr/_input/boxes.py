@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
+from operator import attrgetter
 from typing import Any, Literal, NoReturn
 
 import numpy as np
@@ -18,6 +19,8 @@ BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 #: The most detections, and the most truths, of one image.
 MAX_OBJECTS = 100_000
+_DTYPES: dict[str, ScoreDtype] = {"e": "float16", "f": "float32"}
+_DTYPE, _SHAPE = attrgetter("dtype"), attrgetter("shape")
 
 
 def _numbers(value: Any, name: str) -> tuple[NDArray[Any], ScoreDtype]:
@@ -67,6 +70,16 @@ class _Dicts:
 
     def read(self, key: str, width: tuple[int, ...] = (), absent: float | None = None) -> Floats:
         """The values of all images in one array. The first key that is read sets each image's length."""
+        arrays = [each.get(key) for each in self._dicts]
+        if set(map(type, arrays)) == {np.ndarray} and len(kinds := set(map(_DTYPE, arrays))) == 1:
+            counts = self.counts or [each.size for each in arrays]
+            (dtype,) = kinds
+            if dtype.kind in "biuf" and list(map(_SHAPE, arrays)) == [(count, *width) for count in counts]:
+                self.counts, self.dtype = counts, _DTYPES.get(dtype.char, "float64") if any(counts) else None
+                return np.concatenate(arrays).astype(np.float64, copy=False)
+        return self._read_each(key, width, absent)
+
+    def _read_each(self, key: str, width: tuple[int, ...], absent: float | None) -> Floats:
         arrays, kinds = [], set()
         first = len(self.counts) < len(self._dicts)
         for image, each in enumerate(self._dicts):
@@ -75,10 +88,7 @@ class _Dicts:
                 if absent is None and (first or self.counts[image]):
                     raise InputValueError(f"{self._place(image)} has no {key!r}")
                 values = np.full((self.counts[image], *width), absent or 0.0)
-            if type(values) is np.ndarray and values.dtype.kind in "biuf":
-                kind = values.dtype.char
-            else:
-                values, kind = _numbers(values, f"{key!r} in {self._place(image)}")
+            values, kind = _numbers(values, f"{key!r} in {self._place(image)}")
             if first:
                 self.counts.append(values.size)
             if values.shape != (self.counts[image], *width):
@@ -88,7 +98,7 @@ class _Dicts:
             if values.size:
                 arrays.append(values)
                 kinds.add(kind)
-        self.dtype = reduce(dtypes.join, (_DTYPES.get(kind, "float64") for kind in kinds), None)
+        self.dtype = reduce(dtypes.join, kinds, None)
         return np.concatenate(arrays, dtype=np.float64, casting="unsafe") if arrays else np.empty((0, *width))
 
     def _refuse_shape(self, image: int, key: str, shape: tuple[int, ...], width: tuple[int, ...]) -> NoReturn:
@@ -147,13 +157,6 @@ class _Dicts:
         fault = f"inverted: as {box_format!r} its width or height is negative"
         self.require((boxes[2] >= 0) & (boxes[3] >= 0), "boxes", given, fault)
         return boxes
-
-
-_DTYPES: dict[str, ScoreDtype] = {
-    "e": "float16",
-    "f": "float32",
-    **{name: name for name in dtypes.SCORE_DTYPES},
-}
 
 
 def read_images(

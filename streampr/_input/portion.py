@@ -26,6 +26,8 @@ Mask = NDArray[np.bool_]
 def equals(labels: NDArray[Any], value: Any) -> Mask:
     """Labels of one kind, text or number, never equal a value of the other."""
     kind = labels.dtype.kind
+    if kind == "b" and type(value) is int and value in (0, 1):  # which NumPy would compare as int64
+        return np.asarray(labels == bool(value))
     if kind == "S" and isinstance(value, str):
         value = value.encode()
     if kind != "O" and (kind in "UST") != isinstance(value, str | bytes):

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._histogram import Floats, Keys, State, grid
+from .._histogram import Floats, Keys, State, grid, store
 from .areas import COCO_RECALLS
 
 _ROUNDING = 1e-13
@@ -22,52 +22,52 @@ def coco_ap(matched: Sequence[State], false: State, truths: int) -> tuple[Floats
     ``matched`` has a state for each threshold. ``false`` holds the rows that are negative at all of them.
     """
     level = max(false.level, *(state.level for state in matched))
-    rows = np.repeat(np.arange(len(matched)), [len(state.keys) for state in matched])
-    keys = np.concatenate([state.keys[::-1] for state in matched])
-    p = np.concatenate([state.positive[::-1] for state in matched])
-    n = np.concatenate([state.negative[::-1] for state in matched])
-    if not p.any():
-        return np.zeros((3, len(matched))), np.zeros(len(matched))
-    if level:
-        keys = grid.bin_keys(keys, level)
-        starts = np.flatnonzero(np.append(True, (keys[1:] != keys[:-1]) | (rows[1:] != rows[:-1])))
-        rows, keys, p, n = rows[starts], keys[starts], np.add.reduceat(p, starts), np.add.reduceat(n, starts)
-    found, negatives = (np.bincount(rows, side, len(matched)) for side in (p, n))
-    found_before = np.cumsum(found) - found
-    false_above = np.cumsum(n) - n - (np.cumsum(negatives) - negatives)[rows]
-    with_hits = np.flatnonzero(p)
-    rows, keys, p, n, false_above = (each[with_hits] for each in (rows, keys, p, n, false_above))
-    running = np.cumsum(p)
-    hits_above = running - p - found_before[rows]
+    lengths = np.array([len(state.keys) for state in matched], np.int64)
+    keys, positive, negative = map(
+        np.concatenate, zip(*((s.keys, s.positive, s.negative) for s in matched), strict=True)
+    )
+    bins = grid.bin_keys(keys, level) if level else keys, positive, negative
+    always = (
+        grid.bin_keys(false.keys, level) if level > false.level else false.keys,
+        false.positive,
+        false.negative,
+    )
+    sums = np.empty((len(matched), 4))
+    (store.native.coco_ap if store.native else _sum_precisions)(
+        *bins, *always, lengths, _hits_needed(truths), sums
+    )
+    ap = sums[:, :3] * (np.array([1, 1 - _ROUNDING, 1 + _ROUNDING]) / len(COCO_RECALLS))
+    return np.minimum(ap.T, 1.0), sums[:, 3] / truths
 
-    always_keys = grid.bin_keys(false.keys, level) if level > false.level else false.keys
-    always_from = np.append(np.cumsum(false.negative[::-1])[::-1], 0.0)
-    at_or_above, above = (always_from[np.searchsorted(always_keys, keys, side)] for side in ("left", "right"))
-    n, false_above = n + at_or_above - above, false_above + above
 
-    def precision(bins: slice | Keys, hit: Floats | float, early: Floats | float) -> Floats:
-        """At a bin's ``hit``-th positive, with this share of the bin's negatives before it."""
-        hits = hits_above[bins] + hit
-        return hits / (hits + false_above[bins] + n[bins] * early)
-
-    every = slice(None)
-    last = np.array([precision(every, p, p / (p + 1)), precision(every, p, 1.0), precision(every, p, 0.0)])
-    peaks = last.copy()
-    np.maximum(peaks[0], precision(every, 1.0, 1 / (p + 1)), out=peaks[0])
-    # Laid out a threshold a row and padded with zeros, the best of the later bins is a running maximum.
-    places = np.arange(len(p)) - np.searchsorted(rows, rows)
-    later = np.zeros((3, len(matched), places.max() + 2))
-    later[:, rows, places] = peaks
-    later = np.maximum.accumulate(later[..., ::-1], axis=2)[..., ::-1]
-
-    needed = _hits_needed(truths)
-    threshold, recall = np.nonzero(needed <= found[:, None])
-    bins = np.searchsorted(running, found_before[threshold] + needed[recall])
-    best = np.maximum(last[:, bins], later[:, threshold, places[bins] + 1])
-    hit = needed[recall] - hits_above[bins]
-    np.maximum(best[0], precision(bins, hit, hit / (p[bins] + 1)), out=best[0])
-    ap = np.array([np.bincount(threshold, each, len(matched)) for each in best]) / len(needed)
-    return np.minimum(ap * [[1], [1 - _ROUNDING], [1 + _ROUNDING]], 1.0), found / truths
+def _sum_precisions(
+    keys: Keys,
+    positive: Floats,
+    negative: Floats,
+    false_keys: Keys,
+    _: Floats,
+    false: Floats,
+    lengths: Keys,
+    needed: Floats,
+    sums: Floats,
+) -> None:
+    """For each threshold's run of keys, which may repeat: the three sums over the recalls, and the hits."""
+    for out, stop, length in zip(sums, np.cumsum(lengths), lengths, strict=True):
+        own = slice(stop - length, stop)
+        places = np.unique(-np.append(keys[own], false_keys), return_inverse=True)[1]
+        n = np.bincount(places, np.append(negative[own], false))
+        p = np.bincount(places[:length], positive[own], len(n))
+        p, n, misses = (each[p > 0] for each in (p, n, np.cumsum(n) - n))
+        hits = np.cumsum(p)
+        reached = needed[needed <= p.sum()]
+        bins = np.searchsorted(hits, reached)
+        last = hits / (hits + misses + n * [p / (p + 1), np.ones(len(p)), np.zeros(len(p))])
+        peaks = np.append(last, np.zeros((3, 1)), axis=1)
+        peaks[0, :-1] = np.maximum(last[0], (hits - p + 1) / (hits - p + 1 + misses + n / (p + 1)))
+        best = np.maximum(last[:, bins], np.maximum.accumulate(peaks[:, ::-1], axis=1)[:, ::-1][:, bins + 1])
+        early = (n / (p + 1))[bins] * (reached - (hits - p)[bins])
+        best[0] = np.maximum(best[0], reached / (reached + misses[bins] + early))
+        out[:] = *best.sum(axis=1), p.sum()
 
 
 def _hits_needed(truths: int) -> Floats:

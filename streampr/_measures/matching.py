@@ -32,10 +32,9 @@ class Objects(NamedTuple):
     boxes: Floats | None  # (4, n): left, top, width, height
 
     def outside(self) -> Flags:
-        """For each object and range. An unknown area is in the first range alone."""
-        areas = self.areas[:, None]
-        outside = ~((areas >= AREA_RANGES[:, 0]) & (areas <= AREA_RANGES[:, 1]))
-        outside[np.isnan(self.areas), 0] = False
+        """``(ranges, objects)``. An unknown area is in the first range alone."""
+        outside = ~((self.areas >= AREA_RANGES[:, :1]) & (self.areas <= AREA_RANGES[:, 1:]))
+        outside[0] = self.areas > AREA_RANGES[0, 1]
         return outside
 
 
@@ -83,7 +82,7 @@ def match(images: Images, classes: tuple[Indices, Indices], thresholds: Floats, 
     outcomes = np.empty((len(starts), len(AREA_RANGES), len(thresholds)), np.uint8)
     if len(rows):
         numbers = np.repeat(np.arange(len(starts), dtype=np.int64), np.diff(starts, append=len(rows)))
-        ignored = images.truths.outside() | images.ignored[:, None]
+        ignored = (images.truths.outside() | images.ignored).T.copy()
         choose = store.native.match if store.native else _choose
         choose(numbers, columns, ious, thresholds, ignored, images.crowds, outcomes)
     return Matches(order, ranks, rows[starts], outcomes)
@@ -106,7 +105,12 @@ def _close_pairs(
     overlap = _box_ious if images.ious is None else _given_ious
     found = []
     for start, stop in zip(cuts, cuts[1:], strict=False):
-        each = counts[start:stop]
+        each, boxes = counts[start:stop], (images.detections.boxes, images.truths.boxes)
+        if store.native and images.ious is None:
+            pairs, some = np.empty((3, each.sum())), (order[start:stop], first[start:stop], each, truths)
+            pairs = pairs[:, : store.native.close_pairs(*boxes, *some, pairs, images.crowds, least)]
+            found.append((pairs[0].astype(np.int64) + start, pairs[1].astype(np.int64), pairs[2]))
+            continue
         rows = np.repeat(np.arange(start, stop), each)
         columns = truths[np.arange(len(rows)) + np.repeat(first[start:stop] - (np.cumsum(each) - each), each)]
         ious = overlap(images, order[rows], columns)

@@ -6,6 +6,7 @@ Sums are whole numbers, so the order of the queries does not show in them.
 from __future__ import annotations
 
 import math
+import operator
 from fractions import Fraction
 
 import numpy as np
@@ -21,35 +22,23 @@ FEW_QUERIES = 25
 _AT_ONCE = 1024
 
 
-def _whole_sums(values: Floats) -> list[int]:
-    ones = np.ones(min(len(values), _AT_ONCE))
-    sums = [0] * values.shape[1]
+def exact_sums(values: Floats) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The sum of each column, and of its squares. A value is cut into parts of 43 bits."""
+    sums, squares = [0] * values.shape[1], [0] * values.shape[1]
     for start in range(0, len(values), _AT_ONCE):
-        part = values[start : start + _AT_ONCE]
-        sums = [
-            old + new
-            for old, new in zip(sums, (ones[: len(part)] @ part).astype(np.int64).tolist(), strict=True)
-        ]
-    return sums
-
-
-def exact_sums(values: Floats) -> tuple[int, ...]:
-    """Of each column, taken 43 bits at a time."""
-    sums, rest, whole = [0] * values.shape[1], values.copy(), np.empty(values.shape)
-    for bits, shift in ((43, 85), (43, 42), (42, 0)):
-        rest *= 2.0**bits
-        rest -= np.floor(rest, out=whole)
-        sums = [old + (new << shift) for old, new in zip(sums, _whole_sums(whole), strict=True)]
-        if not rest.any():
-            break
-    return tuple(sums)
-
-
-def square_sums(values: Floats) -> tuple[int, ...]:
-    with np.errstate(under="ignore"):
-        squares = np.square(values)
-    squares *= SQUARE_UNIT
-    return tuple(_whole_sums(np.rint(squares, out=squares)))
+        rest = values[start : start + _AT_ONCE]
+        parts = np.empty((4, *rest.shape))
+        with np.errstate(under="ignore"):
+            np.multiply(rest, 2.0**43, out=parts[2])
+            np.rint(np.multiply(parts[2], rest, out=parts[3]), out=parts[3])
+        for whole, scale in zip(parts[:2], (2.0**43, 2.0**42), strict=True):
+            parts[2] -= np.floor(parts[2], out=whole)
+            parts[2] *= scale
+        np.floor(parts[2], out=parts[2])
+        high, middle, low, squared = (np.ones(len(rest)) @ parts).astype(np.int64).tolist()
+        sums = [old + (a << 85) + (b << 42) + c for old, a, b, c in zip(sums, high, middle, low, strict=True)]
+        squares = list(map(operator.add, squares, squared))
+    return tuple(sums), tuple(squares)
 
 
 def _standard_error(total: int, squares: int, count: int) -> float:

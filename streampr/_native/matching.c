@@ -1,5 +1,7 @@
-/* The greedy matching of _measures/matching.py, which explains it and is the reference for this. */
+/* The overlaps and the greedy matching of _measures/matching.py, which explains it and is the reference for
+ * this. */
 #include "matching.h"
+#include "rounding.h"
 
 enum { FALSE_ALARM, HIT, UNCOUNTED };
 enum { DETECTIONS, TRUTHS, IOUS, THRESHOLDS, IGNORED, CROWDS, OUTCOMES, MATCH_VIEWS };
@@ -84,4 +86,53 @@ PyObject *kernel_match(PyObject *Py_UNUSED(module), PyObject *args) {
     free(taken);
     views_release(v, MATCH_VIEWS);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+/* A box is four values, `n` apart: left, top, width and height. */
+INLINE double iou_of(const double *a, size_t n_a, const double *b, size_t n_b, bool crowd) {
+    const double right_a = a[0] + a[2 * n_a], right_b = b[0] + b[2 * n_b];
+    const double bottom_a = a[n_a] + a[3 * n_a], bottom_b = b[n_b] + b[3 * n_b];
+    const double width = MIN(right_a, right_b) - MAX(a[0], b[0]),
+                 height = MIN(bottom_a, bottom_b) - MAX(a[n_a], b[n_b]);
+    if (!(MIN(width, height) > 0))
+        return 0;
+    const double common = unfused_product(width, height), area = unfused_product(a[2 * n_a], a[3 * n_a]);
+    return common / (crowd ? area : area + unfused_product(b[2 * n_b], b[3 * n_b]) - common);
+}
+
+PyObject *kernel_close_pairs(PyObject *Py_UNUSED(module), PyObject *args) {
+    enum { OURS, THEIRS, ORDER, FIRST, COUNTS, SORTED, FOUND, IS_CROWD, PAIR_VIEWS };
+    Py_buffer v[PAIR_VIEWS];
+    double least;
+    if (!PyArg_ParseTuple(args, "y*y*y*y*y*y*w*y*d", v, v + 1, v + 2, v + 3, v + 4, v + 5, v + 6, v + 7,
+                          &least))
+        return NULL;
+    const size_t n = (size_t)v[ORDER].len / 8, n_ours = (size_t)v[OURS].len / 32,
+                 n_theirs = (size_t)v[IS_CROWD].len;
+    const size_t room = (size_t)v[FOUND].len / 24;
+    bool sound = v[FIRST].len == v[ORDER].len && v[COUNTS].len == v[ORDER].len &&
+                 (size_t)v[THEIRS].len == 32 * n_theirs && (size_t)v[SORTED].len == 8 * n_theirs;
+    for (int i = 0; i < IS_CROWD; i++)
+        sound &= !v[i].len || (uintptr_t)v[i].buf % 8 == 0;
+    const uint64_t *order = v[ORDER].buf, *first = v[FIRST].buf, *counts = v[COUNTS].buf,
+                   *sorted = v[SORTED].buf;
+    double *found = v[FOUND].buf;
+    size_t close = 0;
+    for (size_t i = 0; sound && i < n; i++) {
+        sound = order[i] < n_ours && first[i] <= n_theirs && counts[i] <= n_theirs - first[i] &&
+                counts[i] <= room - close;
+        for (uint64_t j = first[i]; sound && j < first[i] + counts[i] && (sound = sorted[j] < n_theirs);
+             j++) {
+            const double iou = iou_of((const double *)v[OURS].buf + order[i], n_ours,
+                                      (const double *)v[THEIRS].buf + sorted[j], n_theirs,
+                                      ((const uint8_t *)v[IS_CROWD].buf)[sorted[j]]);
+            found[close] = (double)i;
+            found[room + close] = (double)sorted[j];
+            found[2 * room + close] = iou;
+            close += iou >= least;
+        }
+    }
+    views_release(v, PAIR_VIEWS);
+    return sound ? PyLong_FromSize_t(close)
+                 : PyErr_Format(PyExc_ValueError, "the kernel got boxes that do not fit their pairs");
 }

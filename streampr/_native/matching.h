@@ -3,7 +3,8 @@
 
 #include "buffers.h"
 
-/* `match` of _kernel.pyi. */
+/* `close_pairs` and `match` of _kernel.pyi. */
+PyObject *kernel_close_pairs(PyObject *module, PyObject *args);
 PyObject *kernel_match(PyObject *module, PyObject *args);
 
 #endif

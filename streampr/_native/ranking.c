@@ -3,6 +3,7 @@
  * Only the relevant documents are sorted. The others are just counted: how many outscore or tie with each.
  */
 #include "ranking.h"
+#include "rounding.h"
 
 #include <math.h>
 
@@ -20,7 +21,10 @@ enum {
     RANKING_VIEWS
 };
 /* Up to this many ties, comparing a document with all of them is quicker than a search. */
-#define COMPARED 48
+#define COMPARED 40
+#define MOST_BUCKETS 4096
+
+static const double RECALLS[] = {0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1};
 
 typedef struct {
     double score, gain;
@@ -44,12 +48,6 @@ INLINE void sum_add(Sum *to, double term) {
 
 INLINE double sum_value(Sum sum) { return sum.sum + sum.lost; }
 
-/* Never fused with a later addition, which some processors would do and Python does not. */
-INLINE double unfused_product(double a, double b) {
-    volatile double product = a * b;
-    return product;
-}
-
 /* Best first. Returns whichever array holds the result. */
 static Hit *sort_hits(Hit *hits, Hit *spare, size_t n) {
     for (size_t width = 1; width < n; width *= 2) {
@@ -58,7 +56,7 @@ static Hit *sort_hits(Hit *hits, Hit *spare, size_t n) {
             size_t i = start, j = middle, out = start;
             while (i < middle && j < stop) {
                 const bool second = hits[j].score > hits[i].score;
-                spare[out++] = hits[second ? j : i];
+                spare[out++] = hits[i + ((j - i) & -(size_t)second)];
                 i += !second;
                 j += second;
             }
@@ -72,42 +70,32 @@ static Hit *sort_hits(Hit *hits, Hit *spare, size_t n) {
     return hits;
 }
 
-/* Adds a block's documents to each tie: to its `size`, and to `above` of the first tie below them. */
-#define DEFINE_PLACE(name, type, counter)                                                                    \
+/* Adds a block's documents to each tie: those that outscore it, and those that share its score. */
+#define DEFINE_COMPARE(name, type, counter)                                                                  \
     VECTORISED static void name(const type *scores, const uint8_t *codes, size_t n, Tie *ties,               \
                                 size_t n_ties) {                                                             \
         type kept[BLOCK];                                                                                    \
-        const size_t padded = (n + 31) / 32 * 32;                                                            \
+        const size_t padded = (n + 15) / 16 * 16;                                                            \
         for (size_t i = 0; i < n; i++) {                                                                     \
             const type score = scores[i];                                                                    \
             kept[i] = codes[i] < 2 ? score : (type)NAN;                                                      \
         }                                                                                                    \
         for (size_t i = n; i < padded; i++)                                                                  \
             kept[i] = (type)NAN;                                                                             \
-        if (n_ties > COMPARED) {                                                                             \
-            size_t places[BLOCK] = {0};                                                                      \
-            for (size_t left = n_ties; left > 1; left -= left / 2)                                           \
-                for (size_t i = 0; i < n; i++)                                                               \
-                    places[i] += left / 2 & -(size_t)(ties[places[i] + left / 2 - 1].score > kept[i]);       \
-            for (size_t i = 0; i < n; i++) {                                                                 \
-                ties[places[i]].above += kept[i] > ties[places[i]].score;                                    \
-                ties[places[i]].size += kept[i] == ties[places[i]].score;                                    \
-            }                                                                                                \
-            return;                                                                                          \
-        }                                                                                                    \
-        for (size_t t = 0, before = 0; t < n_ties; t++) {                                                    \
+        for (size_t t = 0; t < n_ties; t++) {                                                                \
             const type score = (type)ties[t].score;                                                          \
-            counter both = 0;                                                                                \
-            for (size_t i = 0; i < padded; i++)                                                              \
-                both += (kept[i] > score ? 1 : 0) + (kept[i] == score ? 1 << 16 : 0);                        \
-            ties[t].above += (double)((size_t)(both & 0xFFFF) - before);                                     \
-            ties[t].size += (double)(both >> 16);                                                            \
-            before = (size_t)(both & 0xFFFF) + (size_t)(both >> 16);                                         \
+            counter above = 0, reached = 0;                                                                  \
+            for (size_t i = 0; i < padded; i++) {                                                            \
+                above += kept[i] > score;                                                                    \
+                reached += kept[i] >= score;                                                                 \
+            }                                                                                                \
+            ties[t].above += (double)above;                                                                  \
+            ties[t].size += (double)(reached - above);                                                       \
         }                                                                                                    \
     }
 
-DEFINE_PLACE(place_narrow, float, uint32_t)
-DEFINE_PLACE(place_wide, double, uint64_t)
+DEFINE_COMPARE(compare_narrow, float, int32_t)
+DEFINE_COMPARE(compare_wide, double, int64_t)
 
 typedef struct {
     const uint8_t *codes;
@@ -117,7 +105,13 @@ typedef struct {
     size_t n_ks, last_rank;
     Hit *hits, *spare;
     Tie *ties;
+    double *tie_scores;
+    int64_t *tallies;
 } Ranker;
+
+INLINE double score_at(const Ranker *r, size_t i) {
+    return r->narrow ? ((const float *)r->scores)[i] : ((const double *)r->scores)[i];
+}
 
 /* The sum of the discounts from the rank after `above` to the rank `last`. */
 INLINE double discounted(const Ranker *r, double above, double last) {
@@ -130,10 +124,63 @@ static size_t find_hits(const Ranker *r, size_t start, size_t stop) {
     for (const uint8_t *code = r->codes + start; (code = memchr(code, 1, (size_t)(r->codes + stop - code)));
          code++) {
         const size_t i = (size_t)(code - r->codes);
-        const double score = r->narrow ? ((const float *)r->scores)[i] : ((const double *)r->scores)[i];
-        r->hits[n++] = (Hit){score, r->grades ? r->grades[i] : 1};
+        r->hits[n++] = (Hit){score_at(r, i), r->grades ? r->grades[i] : 1};
     }
     return n;
+}
+
+/* It never falls as the score does, and is 0 for NaN. */
+INLINE int bucket_of(double score, double top, double scale, double last) {
+    const double place = (top - score) * scale, capped = place > last ? last : place;
+    return (int)(capped > 0 ? capped : 0);
+}
+
+VECTORISED static void find_buckets(const double *scores, size_t n, double top, double scale, double last,
+                                    int *restrict buckets) {
+    for (size_t i = 0; i < n; i++)
+        buckets[i] = bucket_of(scores[i], top, scale, last);
+}
+
+/* What comparing does, for many ties. A table over their range of scores mostly spares the search. */
+static void look_up(const Ranker *ranker, size_t n, size_t start, size_t stop) {
+    const Ranker r = *ranker;
+    const int last = (int)MIN(MIN(8 * n, stop - start), MOST_BUCKETS - 1);
+    const double top = r.ties[0].score, span = top - r.ties[n - 1].score;
+    const double scale = span > 1e-300 && span < 1e300 ? last / span : 0;
+    size_t firsts[MOST_BUCKETS + 1];
+    for (size_t t = 0, bucket = 0; t <= n; t++) {
+        r.tie_scores[t] = t < n ? r.ties[t].score : NAN;
+        for (size_t own = (size_t)(t < n ? bucket_of(r.tie_scores[t], top, scale, last) : last + 1);
+             bucket <= own; bucket++)
+            firsts[bucket] = t;
+    }
+    memset(r.tallies, 0, 2 * (n + 1) * sizeof *r.tallies);
+    for (; start < stop; start += BLOCK) {
+        const size_t size = MIN(stop - start, BLOCK);
+        double scores[BLOCK];
+        int buckets[BLOCK];
+        size_t places[BLOCK];
+        for (size_t i = 0; i < size; i++)
+            scores[i] = score_at(&r, start + i);
+        find_buckets(scores, size, top, scale, last, buckets);
+        for (size_t i = 0; i < size; i++) {
+            size_t t = firsts[buckets[i]];
+            t += r.tie_scores[t] > scores[i];
+            t += r.tie_scores[t] > scores[i];
+            if (UNLIKELY(r.tie_scores[t] > scores[i])) {
+                for (size_t left = n - t + 1; left > 1; left -= left / 2)
+                    t += left / 2 & -(size_t)(r.tie_scores[t + left / 2 - 1] > scores[i]);
+            }
+            places[i] = 2 * t + (r.tie_scores[t] >= scores[i]);
+        }
+        for (size_t i = 0; i < size; i++)
+            r.tallies[places[i]] += r.codes[start + i] < 2;
+    }
+    for (size_t t = 0, above = 0; t < n; above += (size_t)r.tallies[2 * t++ + 1]) {
+        above += (size_t)r.tallies[2 * t];
+        r.ties[t].above = (double)above;
+        r.ties[t].size = (double)r.tallies[2 * t + 1];
+    }
 }
 
 static size_t find_ties(const Ranker *r, const Hit *hits, size_t n_hits, size_t start, size_t stop) {
@@ -145,16 +192,16 @@ static size_t find_ties(const Ranker *r, const Hit *hits, size_t n_hits, size_t 
         while (i < n_hits && hits[i].score == hits[first].score);
         r->ties[n++] = (Tie){hits[first].score, sum_value(gain), (double)(i - first), 0, 0};
     }
-    for (; n && start < stop; start += BLOCK) {
+    if (n > COMPARED)
+        look_up(r, n, start, stop);
+    for (; n && n <= COMPARED && start < stop; start += BLOCK) {
         if (r->narrow)
-            place_narrow((const float *)r->scores + start, r->codes + start, MIN(stop - start, BLOCK),
-                         r->ties, n);
+            compare_narrow((const float *)r->scores + start, r->codes + start, MIN(stop - start, BLOCK),
+                           r->ties, n);
         else
-            place_wide((const double *)r->scores + start, r->codes + start, MIN(stop - start, BLOCK), r->ties,
-                       n);
+            compare_wide((const double *)r->scores + start, r->codes + start, MIN(stop - start, BLOCK),
+                         r->ties, n);
     }
-    for (size_t t = 1; t < n; t++)
-        r->ties[t].above += r->ties[t - 1].above + r->ties[t - 1].size;
     return n;
 }
 
@@ -216,7 +263,7 @@ static void measure_ties(const Ranker *r, size_t n_ties, double relevant, const 
     int tenths = 10;
     for (size_t t = n_ties; t--; hits -= ties[t].hits) {
         const Tie tie = ties[t];
-        for (const double recall = hits / relevant; tenths / 10.0 > recall; tenths--)
+        for (const double recall = hits / relevant; RECALLS[tenths] > recall; tenths--)
             out[1 + tenths] = highest;
         highest = MAX(highest, hits / (tie.above + tie.size));
         if (relevant < tie.above + tie.size)
@@ -283,9 +330,10 @@ PyObject *kernel_measure_queries(PyObject *Py_UNUSED(module), PyObject *args) {
     Hit *hits = NULL;
     if (retrieved < 0 || unretrieved < 0) {
         PyErr_SetString(PyExc_ValueError, "the kernel got queries that do not fit their documents");
-    } else if (!(hits = calloc(room, 2 * sizeof(Hit) + sizeof(Tie)))) {
+    } else if (!(hits = malloc(room * (2 * sizeof(Hit) + sizeof(Tie) + 3 * 8)))) {
         PyErr_NoMemory();
     } else {
+        Tie *ties = (Tie *)(hits + 2 * room);
         const Ranker ranker = {.codes = v[CODES].buf,
                                .scores = v[DOCUMENT_SCORES].buf,
                                .narrow = narrow,
@@ -297,7 +345,9 @@ PyObject *kernel_measure_queries(PyObject *Py_UNUSED(module), PyObject *args) {
                                .last_rank = words[DISCOUNTS] - 1,
                                .hits = hits,
                                .spare = hits + room,
-                               .ties = (Tie *)(hits + 2 * room)};
+                               .ties = ties,
+                               .tie_scores = (double *)(ties + room),
+                               .tallies = (int64_t *)(ties + room) + room};
         for (size_t q = 0; q < queries; q++)
             measure_query(&ranker, edges + q, others ? others + q : NULL, (int64_t *)v[RELEVANT].buf + 2 * q,
                           (double *)v[MEASURES].buf + q * width);

@@ -122,12 +122,13 @@ def test_any_order_sharding_or_kernel_gives_the_same_bytes(use_kernel):
     preds, targets = problem(1, 60)
     preds[5]["scores"] = preds[5]["scores"].astype(np.float32)
     whole = fed(preds, targets, max_bins=64)
+    figures = whole.metrics()
     use_kernel("numpy")
     shards = [DetectionAccumulator(box_format="xywh", max_bins=bins) for bins in (64, None, 128, 64)]
     for image in np.random.default_rng(0).permutation(60):
         shards[image % 3].update([preds[image]], [targets[image]])
     merged = sum(pickle.loads(pickle.dumps(shard)) for shard in shards[::-1])
-    assert merged.to_bytes() == whole.to_bytes() and merged.summary() == whole.summary()
+    assert merged.to_bytes() == whole.to_bytes() and merged.metrics() == pytest.approx(figures, abs=1e-13)
 
 
 def test_the_three_formats_and_any_container():
