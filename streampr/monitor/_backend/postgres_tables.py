@@ -7,6 +7,7 @@ order of the ids. It changes a row only if its last arrival is still the one tha
 from __future__ import annotations
 
 import itertools
+import json
 import re
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -63,6 +64,10 @@ def lock_key(name: str) -> int:
     return zlib.crc32(name.encode()) >> 2 | 1 << 30
 
 
+def _literal(numbers: list[int]) -> str:
+    return "{" + json.dumps(numbers, separators=(",", ":"))[1:-1] + "}"
+
+
 @lru_cache(maxsize=256)
 def _spelt(sql: str) -> str:
     return _TABLE.sub(r"\1 streampr_\2", sql).replace("?", "%s")
@@ -97,10 +102,12 @@ class PostgresSession(Session):
                 count = min(4 * count, 4096, max(count * 4_000_000 // (size + 1), 16))
 
     def _listed(self, numbers: list[int]) -> str:
-        return f"{{{','.join(map(str, numbers))}}}"
+        return _literal(numbers)
 
     def insert(self, table: str, rows: Sequence[Sequence[Any]]) -> None:
-        if rows:
+        if len(rows) == 1:  # in one round trip
+            self.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows[0])
+        elif rows:
             names = {
                 "bigint": "int8",
                 "integer": "int4",
@@ -192,19 +199,28 @@ class _PostgresWaiting(Waiting):
         return '{"' + '","'.join(escaped) + '"}'
 
     def _gather(self, columns: str) -> tuple[Any, ...]:
-        sql = f"""SELECT {columns} FROM unnest({self._array}) WITH ORDINALITY AS given (key, place),
-            LATERAL (SELECT * FROM {self._table} WHERE id = key OFFSET 0) AS found"""
-        return self._session.execute(sql, (self._ids,)).fetchone()
+        """Over the rows of these ids, each with its ``place`` among them, counted from 1."""
+        first, last = self.ids[[0, -1]].tolist()
+        if self._kind == "number" and last - first < 4 * len(self.ids):
+            # One walk along the index costs less than a descent for each id.
+            places = np.zeros(last - first + 1, np.int32)
+            places[self.ids - first] = np.arange(1, len(self.ids) + 1)
+            rows = f"""(SELECT *, (?::int[])[id - ?::bigint + 1]::bigint AS place FROM {self._table}
+                WHERE id BETWEEN ? AND ? OFFSET 0) AS found WHERE place > 0"""
+            parameters: tuple[Any, ...] = _literal(places.tolist()), first, first, last
+        else:
+            # Ids that rise with time, as most do, are shown to be new by one probe.
+            rows = f"""unnest({self._array}) WITH ORDINALITY AS given (key, place),
+                LATERAL (SELECT * FROM {self._table} WHERE id = key OFFSET 0) AS found
+                WHERE EXISTS (SELECT 1 FROM {self._table} WHERE id BETWEEN ? AND ?)"""
+            parameters = self._ids, first, last
+        return self._session.execute(f"SELECT {columns} FROM {rows}", parameters).fetchone()
 
     def look_up(self) -> Found:
-        # Ids that rise with time, as most do, are shown to be new by one probe.
-        sql = f"SELECT 1 FROM {self._table} WHERE id BETWEEN ? AND ? LIMIT 1"
-        heads, details, records = b"", b"", b""
-        if self._session.value(sql, *self.ids[[0, -1]].tolist()):
-            head = "place - 1 << 18 | (coalesce(length(records), 0) << 2) | coalesce(mark, 0)"
-            columns = f"int8send({head}) || int8send(arrival)", "details", "records"
-            gathered = self._gather(", ".join(f"string_agg({column}, '')" for column in columns))
-            heads, details, records = (each or b"" for each in gathered)
+        head = "place - 1 << 18 | (coalesce(length(records), 0) << 2) | coalesce(mark, 0)"
+        columns = f"int8send({head}) || int8send(arrival)", "details", "records"
+        gathered = self._gather(", ".join(f"string_agg({column}, '')" for column in columns))
+        heads, details, records = (each or b"" for each in gathered)
         packed, arrivals = np.frombuffer(heads, ">i8").astype(np.int64).reshape(-1, 2).T
         self._versions[:] = 0
         self._versions[packed >> 18] = arrivals
@@ -212,7 +228,7 @@ class _PostgresWaiting(Waiting):
         return self._found(marks, details, packed >> 2, records)
 
     def _upsert(self, arrival: int, values: str, data: NDArray[Any], changes: str) -> NDArray[np.bool_]:
-        versions = "{" + ",".join(map(str, self._versions.tolist())) + "}" if self._versions.any() else "{}"
+        versions = _literal(self._versions.tolist() if self._versions.any() else [])
         written = self._session.execute(
             f"""INSERT INTO {self._table} AS w SELECT id, ?, coalesce(version, 0), {values}
                 FROM unnest({self._array}, ?::bigint[]) WITH ORDINALITY AS given (id, version, place)
