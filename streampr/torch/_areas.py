@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from torch import Tensor
+from typing_extensions import Unpack
 
 from .._accumulators import batch_step_ap, counts_of, many, step_ap_of
 from .._errors import InputValueError
@@ -24,9 +25,6 @@ from ._tasks import (
     Thresholds,
     for_task,
 )
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 Average = Literal["micro", "macro", "weighted", "none"] | None
 

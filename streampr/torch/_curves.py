@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics import classification
+from typing_extensions import Unpack
 
 from .._input import Task
 from .._measures import Counts, ascending, roc
@@ -22,9 +23,6 @@ from ._tasks import (
     Thresholds,
     for_task,
 )
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 OneCurve = tuple[Tensor, Tensor, Tensor]
 ManyCurves = OneCurve | tuple[list[Tensor], list[Tensor], list[Tensor]]

@@ -216,7 +216,7 @@ class AccumulatorMetric(SharingMetric):
 
     def _copy_state_dict(self) -> dict[str, Any]:
         """What ``unsync`` puts back. A sync replaces the accumulator and never changes it."""
-        return self.metric_state
+        return {**self.metric_state, "_is_shared": self._is_shared}
 
     def _sync_dist(self, dist_sync_fn: Any = None, process_group: Any = None) -> None:
         current = self._round

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import Unpack
 
 from .._errors import InputValueError
 from .._input import Task, real_number
@@ -15,9 +16,6 @@ from .._measures import ascending
 from ._curves import CurveMetric
 from ._metric import result_dtype
 from ._tasks import BinaryTask, Keywords, MulticlassTask, MultilabelTask, Thresholds, for_task
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 #: torchmetrics' threshold where no point of the ROC curve meets the limit.
 _NO_POINT = 1e6

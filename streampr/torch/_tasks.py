@@ -7,11 +7,12 @@ import inspect
 import math
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 import torch
 from torch import Tensor
+from typing_extensions import Unpack
 
 from .. import MulticlassPRAccumulator, MultilabelPRAccumulator
 from .._accumulators import PRAccumulator, blank, many, options_of, settle, state_of
@@ -21,9 +22,6 @@ from .._input import Label, Mask, NanPolicy, checked_pins, real_number, whole_nu
 from .._measures import warn_undefined
 from .._outputs import FromLogits, checked_from_logits, log_odds
 from ._metric import AccumulatorMetric
-
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
 Thresholds = int | Sequence[float] | Tensor | None
 _Batch = tuple[Tensor, Tensor, Tensor | None]

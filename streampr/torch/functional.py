@@ -6,9 +6,10 @@ A function has all its rows at once, so it is exact unless it is given ``max_bin
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 from torch import Tensor
+from typing_extensions import Unpack
 
 from .._input import Task
 from . import _areas, _curves, _points
@@ -17,11 +18,9 @@ from ._curves import ManyCurves, OneCurve
 from ._metric import measure_once
 from ._tasks import Keywords, Thresholds
 
-if TYPE_CHECKING:
-    from typing_extensions import Unpack
 
-    class FunctionKeywords(Keywords, total=False):
-        sample_weight: Tensor | None
+class _FunctionKeywords(Keywords, total=False):
+    sample_weight: Tensor | None
 
 
 # fmt: off
@@ -48,7 +47,7 @@ def _once(make: Any, preds: Tensor, target: Tensor, kwargs: dict[str, Any], **ar
 
 def binary_average_precision(
     preds: Tensor, target: Tensor, thresholds: Thresholds = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> Tensor:
     """The average precision."""
     return _once(_areas.BinaryAveragePrecision, **locals())
@@ -57,7 +56,7 @@ def binary_average_precision(
 def multiclass_average_precision(
     preds: Tensor, target: Tensor, num_classes: int, average: Average = "macro",
     thresholds: Thresholds = None, ignore_index: int | None = None, validate_args: bool = True,
-    **kwargs: Unpack[FunctionKeywords],
+    **kwargs: Unpack[_FunctionKeywords],
 ) -> Tensor:
     """Each class's average precision."""
     return _once(_areas.MulticlassAveragePrecision, **locals())
@@ -65,7 +64,7 @@ def multiclass_average_precision(
 
 def multilabel_average_precision(
     preds: Tensor, target: Tensor, num_labels: int, average: Average = "macro", thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> Tensor:
     """Each label's average precision."""
     return _once(_areas.MultilabelAveragePrecision, **locals())
@@ -74,7 +73,7 @@ def multilabel_average_precision(
 def average_precision(
     preds: Tensor, target: Tensor, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
     num_labels: int | None = None, average: Average = "macro", ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> Tensor:
     """The binary, multiclass or multilabel average precision, as ``task`` says."""
     return _once(_areas.AveragePrecision, **locals())
@@ -82,7 +81,7 @@ def average_precision(
 
 def binary_auroc(
     preds: Tensor, target: Tensor, max_fpr: float | None = None, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> Tensor:
     """The area under the ROC curve."""
     return _once(_areas.BinaryAUROC, **locals())
@@ -91,7 +90,7 @@ def binary_auroc(
 def multiclass_auroc(
     preds: Tensor, target: Tensor, num_classes: int, average: Average = "macro",
     thresholds: Thresholds = None, ignore_index: int | None = None, validate_args: bool = True,
-    **kwargs: Unpack[FunctionKeywords],
+    **kwargs: Unpack[_FunctionKeywords],
 ) -> Tensor:
     """Each class's area under the ROC curve."""
     return _once(_areas.MulticlassAUROC, **locals())
@@ -99,7 +98,7 @@ def multiclass_auroc(
 
 def multilabel_auroc(
     preds: Tensor, target: Tensor, num_labels: int, average: Average = "macro", thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> Tensor:
     """Each label's area under the ROC curve."""
     return _once(_areas.MultilabelAUROC, **locals())
@@ -108,7 +107,7 @@ def multilabel_auroc(
 def auroc(
     preds: Tensor, target: Tensor, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
     num_labels: int | None = None, average: Average = "macro", max_fpr: float | None = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> Tensor:
     """The binary, multiclass or multilabel area under the ROC curve, as ``task`` says."""
     return _once(_areas.AUROC, **locals())
@@ -116,7 +115,7 @@ def auroc(
 
 def binary_precision_recall_curve(
     preds: Tensor, target: Tensor, thresholds: Thresholds = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> OneCurve:
     """The precision, recall and thresholds."""
     return _once(_curves.BinaryPrecisionRecallCurve, **locals())
@@ -125,7 +124,7 @@ def binary_precision_recall_curve(
 def multiclass_precision_recall_curve(
     preds: Tensor, target: Tensor, num_classes: int, thresholds: Thresholds = None,
     average: Literal["micro", "macro"] | None = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> ManyCurves:
     """Each class's precision, recall and thresholds."""
     return _once(_curves.MulticlassPrecisionRecallCurve, **locals())
@@ -133,7 +132,7 @@ def multiclass_precision_recall_curve(
 
 def multilabel_precision_recall_curve(
     preds: Tensor, target: Tensor, num_labels: int, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> ManyCurves:
     """Each label's precision, recall and thresholds."""
     return _once(_curves.MultilabelPrecisionRecallCurve, **locals())
@@ -142,7 +141,7 @@ def multilabel_precision_recall_curve(
 def precision_recall_curve(
     preds: Tensor, target: Tensor, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
     num_labels: int | None = None, average: Literal["micro", "macro"] | None = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> ManyCurves:
     """The binary, multiclass or multilabel precision, recall and thresholds, as ``task`` says."""
     return _once(_curves.PrecisionRecallCurve, **locals())
@@ -150,7 +149,7 @@ def precision_recall_curve(
 
 def binary_roc(
     preds: Tensor, target: Tensor, thresholds: Thresholds = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> OneCurve:
     """The false positive rate, true positive rate and thresholds."""
     return _once(_curves.BinaryROC, **locals())
@@ -159,7 +158,7 @@ def binary_roc(
 def multiclass_roc(
     preds: Tensor, target: Tensor, num_classes: int, thresholds: Thresholds = None,
     average: Literal["micro", "macro"] | None = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> ManyCurves:
     """Each class's false positive rate, true positive rate and thresholds."""
     return _once(_curves.MulticlassROC, **locals())
@@ -167,7 +166,7 @@ def multiclass_roc(
 
 def multilabel_roc(
     preds: Tensor, target: Tensor, num_labels: int, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> ManyCurves:
     """Each label's false positive rate, true positive rate and thresholds."""
     return _once(_curves.MultilabelROC, **locals())
@@ -176,7 +175,7 @@ def multilabel_roc(
 def roc(
     preds: Tensor, target: Tensor, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
     num_labels: int | None = None, average: Literal["micro", "macro"] | None = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> ManyCurves:
     """For any ``task``: the false positive rate, true positive rate and thresholds."""
     return _once(_curves.ROC, **locals())
@@ -184,7 +183,7 @@ def roc(
 
 def binary_eer(
     preds: Tensor, target: Tensor, thresholds: Thresholds = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> Tensor:
     """The equal error rate."""
     return _once(_curves.BinaryEER, **locals())
@@ -193,7 +192,7 @@ def binary_eer(
 def multiclass_eer(
     preds: Tensor, target: Tensor, num_classes: int, thresholds: Thresholds = None,
     average: Literal["micro", "macro"] | None = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> Tensor:
     """Each class's equal error rate."""
     return _once(_curves.MulticlassEER, **locals())
@@ -201,7 +200,7 @@ def multiclass_eer(
 
 def multilabel_eer(
     preds: Tensor, target: Tensor, num_labels: int, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> Tensor:
     """Each label's equal error rate."""
     return _once(_curves.MultilabelEER, **locals())
@@ -210,7 +209,7 @@ def multilabel_eer(
 def eer(
     preds: Tensor, target: Tensor, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
     num_labels: int | None = None, average: Literal["micro", "macro"] | None = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> Tensor:
     """The binary, multiclass or multilabel equal error rate, as ``task`` says."""
     return _once(_curves.EER, **locals())
@@ -218,7 +217,7 @@ def eer(
 
 def binary_recall_at_fixed_precision(
     preds: Tensor, target: Tensor, min_precision: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> tuple[Tensor, Tensor]:
     """The highest recall at a precision of ``min_precision`` or more, and its threshold."""
     return _once(_points.BinaryRecallAtFixedPrecision, **locals())
@@ -226,7 +225,7 @@ def binary_recall_at_fixed_precision(
 
 def multiclass_recall_at_fixed_precision(
     preds: Tensor, target: Tensor, num_classes: int, min_precision: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> tuple[Tensor, Tensor]:
     """Each class's highest recall at a precision of ``min_precision`` or more, and its threshold."""
     return _once(_points.MulticlassRecallAtFixedPrecision, **locals())
@@ -234,7 +233,7 @@ def multiclass_recall_at_fixed_precision(
 
 def multilabel_recall_at_fixed_precision(
     preds: Tensor, target: Tensor, num_labels: int, min_precision: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> tuple[Tensor, Tensor]:
     """Each label's highest recall at a precision of ``min_precision`` or more, and its threshold."""
     return _once(_points.MultilabelRecallAtFixedPrecision, **locals())
@@ -243,7 +242,7 @@ def multilabel_recall_at_fixed_precision(
 def recall_at_fixed_precision(
     preds: Tensor, target: Tensor, task: Task, min_precision: float, thresholds: Thresholds = None,
     num_classes: int | None = None, num_labels: int | None = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> tuple[Tensor, Tensor]:
     """The binary, multiclass or multilabel recall at fixed precision, as ``task`` says."""
     return _once(_points.RecallAtFixedPrecision, **locals())
@@ -251,7 +250,7 @@ def recall_at_fixed_precision(
 
 def binary_precision_at_fixed_recall(
     preds: Tensor, target: Tensor, min_recall: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> tuple[Tensor, Tensor]:
     """The highest precision at a recall of ``min_recall`` or more, and its threshold."""
     return _once(_points.BinaryPrecisionAtFixedRecall, **locals())
@@ -259,7 +258,7 @@ def binary_precision_at_fixed_recall(
 
 def multiclass_precision_at_fixed_recall(
     preds: Tensor, target: Tensor, num_classes: int, min_recall: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> tuple[Tensor, Tensor]:
     """Each class's highest precision at a recall of ``min_recall`` or more, and its threshold."""
     return _once(_points.MulticlassPrecisionAtFixedRecall, **locals())
@@ -267,7 +266,7 @@ def multiclass_precision_at_fixed_recall(
 
 def multilabel_precision_at_fixed_recall(
     preds: Tensor, target: Tensor, num_labels: int, min_recall: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> tuple[Tensor, Tensor]:
     """Each label's highest precision at a recall of ``min_recall`` or more, and its threshold."""
     return _once(_points.MultilabelPrecisionAtFixedRecall, **locals())
@@ -276,7 +275,7 @@ def multilabel_precision_at_fixed_recall(
 def precision_at_fixed_recall(
     preds: Tensor, target: Tensor, task: Task, min_recall: float, thresholds: Thresholds = None,
     num_classes: int | None = None, num_labels: int | None = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> tuple[Tensor, Tensor]:
     """The binary, multiclass or multilabel precision at fixed recall, as ``task`` says."""
     return _once(_points.PrecisionAtFixedRecall, **locals())
@@ -284,7 +283,7 @@ def precision_at_fixed_recall(
 
 def binary_specificity_at_sensitivity(
     preds: Tensor, target: Tensor, min_sensitivity: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> tuple[Tensor, Tensor]:
     """The highest specificity at a sensitivity of ``min_sensitivity`` or more, and its threshold."""
     return _once(_points.BinarySpecificityAtSensitivity, **locals())
@@ -292,7 +291,7 @@ def binary_specificity_at_sensitivity(
 
 def multiclass_specificity_at_sensitivity(
     preds: Tensor, target: Tensor, num_classes: int, min_sensitivity: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> tuple[Tensor, Tensor]:
     """Each class's highest specificity at a sensitivity of ``min_sensitivity`` or more, and its threshold."""
     return _once(_points.MulticlassSpecificityAtSensitivity, **locals())
@@ -300,7 +299,7 @@ def multiclass_specificity_at_sensitivity(
 
 def multilabel_specificity_at_sensitivity(
     preds: Tensor, target: Tensor, num_labels: int, min_sensitivity: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> tuple[Tensor, Tensor]:
     """Each label's highest specificity at a sensitivity of ``min_sensitivity`` or more, and its threshold."""
     return _once(_points.MultilabelSpecificityAtSensitivity, **locals())
@@ -309,7 +308,7 @@ def multilabel_specificity_at_sensitivity(
 def specificity_at_sensitivity(
     preds: Tensor, target: Tensor, task: Task, min_sensitivity: float, thresholds: Thresholds = None,
     num_classes: int | None = None, num_labels: int | None = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> tuple[Tensor, Tensor]:
     """The binary, multiclass or multilabel specificity at sensitivity, as ``task`` says."""
     return _once(_points.SpecificityAtSensitivity, **locals())
@@ -317,7 +316,7 @@ def specificity_at_sensitivity(
 
 def binary_sensitivity_at_specificity(
     preds: Tensor, target: Tensor, min_specificity: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> tuple[Tensor, Tensor]:
     """The highest sensitivity at a specificity of ``min_specificity`` or more, and its threshold."""
     return _once(_points.BinarySensitivityAtSpecificity, **locals())
@@ -325,7 +324,7 @@ def binary_sensitivity_at_specificity(
 
 def multiclass_sensitivity_at_specificity(
     preds: Tensor, target: Tensor, num_classes: int, min_specificity: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> tuple[Tensor, Tensor]:
     """Each class's highest sensitivity at a specificity of ``min_specificity`` or more, and its threshold."""
     return _once(_points.MulticlassSensitivityAtSpecificity, **locals())
@@ -333,7 +332,7 @@ def multiclass_sensitivity_at_specificity(
 
 def multilabel_sensitivity_at_specificity(
     preds: Tensor, target: Tensor, num_labels: int, min_specificity: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> tuple[Tensor, Tensor]:
     """Each label's highest sensitivity at a specificity of ``min_specificity`` or more, and its threshold."""
     return _once(_points.MultilabelSensitivityAtSpecificity, **locals())
@@ -342,7 +341,7 @@ def multilabel_sensitivity_at_specificity(
 def sensitivity_at_specificity(
     preds: Tensor, target: Tensor, task: Task, min_specificity: float, thresholds: Thresholds = None,
     num_classes: int | None = None, num_labels: int | None = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[FunctionKeywords],
+    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
 ) -> tuple[Tensor, Tensor]:
     """The binary, multiclass or multilabel sensitivity at specificity, as ``task`` says."""
     return _once(_points.SensitivityAtSpecificity, **locals())

@@ -19,9 +19,11 @@ from torchmetrics import MetricCollection, wrappers  # noqa: E402
 from torchmetrics.utilities.exceptions import TorchMetricsUserError  # noqa: E402
 
 from streampr.torch import (  # noqa: E402
+    BinaryAUROC,
     BinaryAveragePrecision,
     BinaryPrecisionRecallCurve,
     MulticlassAveragePrecision,
+    MulticlassRecallAtFixedPrecision,
     MultilabelAveragePrecision,
 )
 
@@ -190,7 +192,11 @@ def test_inside_a_compiled_step():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("metric", [BinaryAveragePrecision(), BinaryPrecisionRecallCurve(5)], ids=str)
+@pytest.mark.parametrize(
+    "metric",
+    [BinaryAveragePrecision(), BinaryPrecisionRecallCurve(5), MulticlassRecallAtFixedPrecision(3, 0.5)],
+    ids=str,
+)
 def test_a_model_that_holds_one_can_be_scripted(metric):
     model = Scorer()
     model.ap = metric
@@ -299,11 +305,15 @@ def test_lightning_logs_steps_and_epochs_and_resumes(tmp_path):
             self.bias = torch.nn.Parameter(T(0.0))
             self.train_ap, self.lifetime = BinaryAveragePrecision(), BinaryAveragePrecision()
             self.lifetime.persistent(True)
-            self.validation = MetricCollection({"val_ap": BinaryAveragePrecision()})
+            self.validation = MetricCollection({"val_ap": BinaryAveragePrecision(), "val_auc": BinaryAUROC()})
+            self.steps = self.validation.clone(prefix="train_")
 
         def training_step(self, batch):
             self.train_ap(*batch)
             self.lifetime.update(*batch)
+            self.steps(*batch)
+            self.log_dict(self.steps, on_step=True, on_epoch=True)
+            assert self.steps.val_ap.accumulator is self.steps.val_auc.accumulator
             self.log("ap", self.train_ap, on_step=True, on_epoch=True)
             return self.bias**2
 
@@ -326,6 +336,8 @@ def test_lightning_logs_steps_and_epochs_and_resumes(tmp_path):
         trainer.fit(Model(), *loaders, **resume)
         assert trainer.callback_metrics["ap_epoch"] == exact(*batches)
         assert trainer.callback_metrics["val_ap"] == exact(*batches[2:])
+        assert trainer.callback_metrics["train_val_auc_epoch"] == fed(BinaryAUROC(), *batches).compute()
+        assert trainer.callback_metrics["val_auc"] == fed(BinaryAUROC(), *batches[2:]).compute()
         assert not trainer.model.train_ap.update_called
         return trainer
 

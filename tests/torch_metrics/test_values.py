@@ -3,6 +3,7 @@
 import inspect
 import math
 import re
+import typing
 import warnings
 
 import pytest
@@ -196,7 +197,7 @@ def test_signatures_and_class_constants_match(name):
         assert name in WRAPPERS or getattr(mine, constant) == getattr(peer, constant)
     modules = ours.functional, need("torchmetrics.functional.classification")
     mine, peer = (getattr(module, function_of(name)) for module in modules)
-    assert mine.__doc__ and positional(mine) == positional(peer)
+    assert mine.__doc__ and positional(mine) == positional(peer) and typing.get_type_hints(mine)
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if re.search("Average|Curve|BinaryRecall", name)])
