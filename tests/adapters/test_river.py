@@ -164,5 +164,5 @@ def test_adaptive_bins_last_through_reverts_clones_and_pickles():
             metric.revert(labels[row - 2000], scores[row - 2000])
     metric = pickle.loads(pickle.dumps(metric))
     lower, upper = metric.accumulator.average_precision_bounds()
-    assert metric.adaptive and metric.accumulator.adaptive
+    assert metric.adaptive and upper - lower < 0.03
     assert lower <= average_precision_score(labels[1000:], scores[1000:]) <= upper

@@ -109,6 +109,25 @@ def other_classes(rank):
     )
 
 
+def queries_and_boxes(share):
+    """Every query has rows in each share that is not empty. An image stands for 50 rows."""
+    preds, target = (tensor[share] for tensor in rows("Binary"))
+    retrieval, detection = metrics.RetrievalMAP(), metrics.MeanAveragePrecision()
+    if len(preds):
+        retrieval.update(preds, target, torch.arange(3000)[share] % 7)
+        box, label = torch.tensor([[0.0, 0, 10, 10]]), torch.tensor([0])
+        found = [
+            {"boxes": box + 6 * (1 - hit), "scores": score[None], "labels": label}
+            for score, hit in zip(preds[::50], target[::50], strict=True)
+        ]
+        detection.update(found, [{"boxes": box, "labels": label}] * len(found))
+    return retrieval.compute().item(), detection.compute()["map"].item()
+
+
+def other_tasks(rank):
+    return queries_and_boxes(SHARES[rank])
+
+
 def unsynced(rank):
     metric = BinaryAveragePrecision(sync_on_compute=False)
     return metric(*(tensor[: rank + 1] for tensor in B)).item(), metric.compute().item()
@@ -217,7 +236,17 @@ def a_rank_dies(rank):
 
 
 SCENES = [uneven, only_one_rank_updates, bad_cpu_batch, bad_device_batch, synced_steps, unsynced]
-SCENES += [mismatches, subgroup, wire, one_sync, other_classes, wrapped_model, lightning_ddp, a_rank_dies]
+SCENES += [
+    mismatches,
+    subgroup,
+    wire,
+    one_sync,
+    other_classes,
+    other_tasks,
+    wrapped_model,
+    lightning_ddp,
+    a_rank_dies,
+]
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")

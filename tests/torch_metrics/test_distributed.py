@@ -13,7 +13,17 @@ torch = need("torch")
 need("torchmetrics")
 
 from streampr.torch import _distributed, all_reduce  # noqa: E402
-from tests.torch_metrics.rank import NAMES, RANKS, SHARES, B, fed, groups_and_pairs, rows, team  # noqa: E402
+from tests.torch_metrics.rank import (  # noqa: E402
+    NAMES,
+    RANKS,
+    SHARES,
+    B,
+    fed,
+    groups_and_pairs,
+    queries_and_boxes,
+    rows,
+    team,
+)
 
 FIVE_SIXTHS = pytest.approx(5 / 6)
 BINARY = "BinaryAveragePrecision"
@@ -65,6 +75,12 @@ def test_groups_pairs_and_adaptive_bins_merge(played):
         lower, upper = adaptive.average_precision_bounds()
         assert adaptive.adaptive and lower <= exact.average_precision() <= upper
         assert value == results[0][3] == pytest.approx(adaptive.average_precision())
+
+
+def test_queries_that_span_ranks_and_a_rank_without_images(played):
+    expected = queries_and_boxes(slice(None))
+    assert all(0 < value < 1 for value in expected)
+    assert played("other_tasks") == [pytest.approx(expected)] * RANKS
 
 
 def test_ranks_without_new_rows_still_sync(played):
