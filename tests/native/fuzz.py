@@ -137,8 +137,43 @@ def count_on_threads():
         assert ours.to_bytes() == reference.to_bytes()
 
 
+def rank_and_match(source):
+    """Rankings and boxes, with scores of any kind."""
+    rng = np.random.default_rng(source)
+    shape = rng.integers(0, 4), rng.choice([0, 2, 17, 600, 1500])
+    scores = random_rows(rng, 6000, "whole")[1]
+    grades = rng.integers(1, 4, shape) * (rng.random(shape) < rng.random())
+    ranked = grades, scores[: grades.size].reshape(shape)
+    extras = {"mask": rng.random(shape) < 0.1, "unretrieved": [[2] * row for row in range(shape[0])]}
+
+    def objects(count):
+        boxes, labels = rng.integers(0, 5, (count, 4)) * 24, rng.integers(0, 2, count)
+        return {
+            "boxes": boxes,
+            "labels": labels,
+            "scores": rng.choice(scores, count),
+            "iscrowd": rng.random(count) < 0.1,
+        }
+
+    images = [[objects(rng.choice([0, 3, 60])) for _ in range(3)] for _ in range(2)]
+
+    def results():
+        ranking = streampr.RankingAccumulator(ks=[1, 9, 2**53], graded=True)
+        boxes = streampr.DetectionAccumulator(box_format="xywh", iou_thresholds=[0, 0.5], max_bins=64)
+        ranking.update(*ranked, **extras)
+        boxes.update(*images)
+        return (ranking.to_bytes(), boxes.to_bytes()), boxes.metrics()
+
+    with suppress(MemoryError):
+        on(True, results, failures=20)
+    ours, reference = on(True, results), on(False, results)
+    assert ours[0] == reference[0] and ours[1] == pytest.approx(reference[1])
+
+
 fuzz()
 count_on_threads()
+for example in range(examples // 2):
+    rank_and_match(1000 * first_seed + example)
 store.native = kernel
 for program in range(examples):
     outcomes += run_program(kernel, 1000 * first_seed + program, failing)
