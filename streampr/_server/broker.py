@@ -79,15 +79,17 @@ class Broker:
             raise ConnectionError(error.args[0].str() + (f": {cause}" if cause else "")) from None
 
     def partitions(self, topics: Iterable[str]) -> tuple[set[Partition], list[str]]:
-        """Those that exist, and what is wrong with each topic that has none."""
-        with self._explained():
-            found = {topic: self._consumer.list_topics(topic, _TIMEOUT).topics[topic] for topic in topics}
-        missing = [
-            f"no such topic: {name} ({about.error.str()})" for name, about in found.items() if about.error
-        ]
-        return {
-            Partition(name, number) for name, about in found.items() for number in about.partitions
-        }, missing
+        """Those that exist, and what the cluster itself knows to be wrong."""
+        partitions, faults = set(), []
+        for name in topics:
+            with self._explained():
+                topic = self._consumer.list_topics(name, _TIMEOUT).topics[name]
+            partitions |= {Partition(name, number) for number in topic.partitions}
+            faults += [f"no such topic: {name} ({topic.error.str()})"] if topic.error else []
+            faults += [
+                f"{name}/{each.id}: it has no leader" for each in topic.partitions.values() if each.leader < 0
+            ]
+        return partitions, faults
 
     def assign(self, starts: Mapping[Partition, int | None]) -> None:
         """Read from each offset, or from the oldest record."""
@@ -119,11 +121,13 @@ class Broker:
         return fetched
 
     def resumption(self, partition: Partition, offset: int, error: Any) -> int:
-        """Where to go on when the broker does not have ``offset`` as we knew it."""
-        with self._explained():
+        """Where to go on when the broker does not have ``offset`` as we knew it. Itself, if unknown."""
+        try:
             edges = self._consumer.get_watermark_offsets(TopicPartition(*partition), _TIMEOUT)
+        except KafkaException:
+            edges = None
         if edges is None:
-            raise ConnectionError(f"the broker did not tell the offsets of {partition}")
+            return offset
         # After a change of leader, the log may have been cut and then have grown past our offset again.
         if cut := re.search(r"truncation detected .* end offset is (\d+)", error.str()):
             offset = min(offset, int(cut[1]))

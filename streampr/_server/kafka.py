@@ -38,7 +38,7 @@ class KafkaSource(Task):
         self._reading: dict[Partition, int | None] = {}
         self._unheard: dict[Partition, float] = {}
         self._failing: dict[Partition, str] = {}
-        self._missing: list[str] = []
+        self._faults: list[str] = []  # as the cluster reports them
         self._next_look = 0.0
         #: For each partition, how many offsets lie beyond the last one counted.
         self.lag: dict[Partition, int] = {}
@@ -63,12 +63,15 @@ class KafkaSource(Task):
             if not isinstance(error, _Overtaken):
                 raise
             return 0
-        failing = [f"{partition}: {reason}" for partition, reason in sorted(self._failing.items())]
-        self.warning = "; ".join([*self._missing, *failing[:5], *["and more"] * (len(failing) > 5)]) or None
+        faults = [
+            *self._faults,
+            *(f"{partition}: {reason}" for partition, reason in sorted(self._failing.items())),
+        ]
+        self.warning = "; ".join(faults[:5] + ["and more"] * (len(faults) > 5)) or None
         return 0
 
     def _look(self) -> None:
-        partitions, self._missing = self._broker.partitions(self._kinds)
+        partitions, self._faults = self._broker.partitions(self._kinds)
         now, stored = time.monotonic(), self.feed.positions(_OFFSET)
         self._next_look = now + LOOK_EVERY
         self._failing = {each: reason for each, reason in self._failing.items() if each in partitions}
@@ -108,14 +111,12 @@ class KafkaSource(Task):
                         log.exception("kafka %s cannot be counted", partition)
         for partition, some in fetched.items():
             self._unheard.pop(partition, None)
-            if partition in faults or (some.error and not some.is_out_of_range):
+            if partition in faults or (some.error and not self._resumed(partition, some)):
                 self._failing[partition] = faults.get(partition) or some.error.str()
                 self._broker.drop(partition)
                 del self._reading[partition]
             else:
                 self._failing.pop(partition, None)
-                if some.error:
-                    self._resume(partition, some.error)
 
     def _count(self, records: Mapping[Partition, list[Any]]) -> None:
         ends = {each: some[-1].offset() + 1 for each, some in records.items() if some}
@@ -150,9 +151,14 @@ class KafkaSource(Task):
             message.time = milliseconds / 1000 if milliseconds > 0 else time.time()
         return message
 
-    def _resume(self, partition: Partition, error: Any) -> None:
+    def _resumed(self, partition: Partition, fetched: Fetched) -> bool:
+        """If the broker has dropped or lost messages, report it and move to an offset that it has."""
         wanted = self._reading[partition] or 0
-        offset = self._broker.resumption(partition, wanted, error)
+        offset = (
+            self._broker.resumption(partition, wanted, fetched.error) if fetched.is_out_of_range else wanted
+        )
+        if offset == wanted:
+            return False
         reason = (
             f"the broker no longer has the offsets from {wanted} to {offset - 1}, which were never counted"
             if offset > wanted
@@ -160,9 +166,8 @@ class KafkaSource(Task):
         ) + f": reading goes on at {offset}"
         with self.feed.transaction():
             self._advance({partition: offset})
-            if offset != wanted:
-                self.feed.set_aside("kafka", f"{partition}/{wanted}", reason, b"")
-        if offset != wanted:
-            log.warning("kafka %s: %s", partition, reason)
+            self.feed.set_aside("kafka", f"{partition}/{wanted}", reason, b"")
+        log.warning("kafka %s: %s", partition, reason)
         del self._reading[partition]
         self._next_look = 0.0
+        return True

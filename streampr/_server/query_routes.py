@@ -117,7 +117,7 @@ def compare(
         chosen = _threshold(service, model, given) if metric in ("precision", "recall", "f1") else given
         if chosen is not None:
             thresholds[model] = chosen
-    question = {"metric": metric, "threshold": thresholds or None, "confidence": confidence}
+    question: Any = {"metric": metric, "threshold": thresholds or None, "confidence": confidence}
     return as_json(service.monitor.compare(baseline, candidate, **selection, **question))
 
 

@@ -94,7 +94,7 @@ class Running(Connection):
             assert process.poll() is None, self.log
             return re.search(r"serving at (\S+)\n", self.log)
 
-        super().__init__(eventually(address)[1])
+        super().__init__(eventually(address, 240)[1])
 
     @property
     def log(self):

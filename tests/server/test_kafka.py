@@ -177,6 +177,16 @@ def test_a_failing_partition_stays_visible_while_the_others_go_on(tmp_path, clus
         eventually(lambda: counter(service, "labelled_rows") == 5 and error(service) is None)
 
 
+def test_a_partition_without_a_leader_is_reported(tmp_path, cluster):
+    cluster.send("r", [ROW] * 4)
+    cluster.mock(
+        "partition_set_leader", "r", 2, -1
+    )  # now, as the built-in cluster crashes if it is being read
+    with in_process(tmp_path, cluster.config) as service:
+        assert eventually(lambda: error(service)).startswith("r/2: it has no leader")
+        eventually(lambda: counter(service, "labelled_rows") == 3)
+
+
 def test_messages_that_the_broker_has_lost_are_not_counted_again(tmp_path, cluster):
     with Monitor(tmp_path / "m.db") as monitor:
         monitor.update([1] * 1000, [0.5] * 1000)
