@@ -70,8 +70,9 @@ def _load(path: str, kind: Any, flag: str, expected: str, encoding: str | None) 
             if len(data) > MAX_BYTES:
                 raise InputValueError(f"{source.name} has more than {MAX_BYTES >> 30} GiB of JSON")
     try:
+        encoding = encoding or json.detect_encoding(data)
         return msgspec.json.decode(
-            data.decode(encoding or json.detect_encoding(data)), type=kind, strict=False
+            data if encoding == "utf-8" else data.decode(encoding), type=kind, strict=False
         )
     except UnicodeError as error:
         raise InputValueError(f"{source.name} cannot be read as text ({error}): check --encoding") from None

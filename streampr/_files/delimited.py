@@ -29,6 +29,7 @@ _TOTALS = re.compile(r"(grand |sub)?totals?:?|sum:?|summe|gesamt|average:?|mean:
 _ROW_COUNT = re.compile(
     r"[(\[]?[\d,]+ (?:rows?|records?|row\(s\))(?: (?:affected|selected|returned|in set|x \d).*)?[)\].]?", re.I
 )
+_NUMERAL = re.compile(r"[-+ ]*[.,]?\d[-+\d.,eE% ]*")
 _STRAY = "If quotes are ordinary characters in this file, pass --no-quotes"
 
 
@@ -167,8 +168,10 @@ class DelimitedTable(FileTable):
         cell = "(?! )" * (mark == "\\ ") + cell
         used = min(self._width, len(self.names))
         starts = "|".join(map(re.escape, self._header[:50])) or "(?!)"
-        header = rf'(?! *"?(?i:{starts})"? *[{mark}\n])'
-        row = rf"(?=.*\d){header}{cell}(?:{mark}{cell}){{{used - 1}}}{mark * (self._width - used)}\n"
+        start = rf'(?=.*\d)(?! *"?(?i:{starts})"? *[{mark}\n])'
+        if not any(name[:1].isdecimal() for name in self._header):
+            start = rf"(?:(?=\d)|{start})"  # A short cut, which halves the time.
+        row = rf"{start}{cell}(?:{mark}{cell}){{{used - 1}}}{mark * (self._width - used)}\n"
         return self._dialect.records(data.decode(), re.compile(rf"\n(?!{row}|\Z)"))
 
     def _mended(self, piece: Piece) -> tuple[bytes, dict[int, str]]:
@@ -200,9 +203,9 @@ class DelimitedTable(FileTable):
 
     def _is_header(self, cells: list[str]) -> bool:
         """Whether most cells are this header's, or in a table of numbers are named like its kind."""
-        texts = {spelling.name_key(cell) for cell in cells if cell.strip()}
-        if not self._keys or any(map(spelling.readings, texts - {*self._keys})):
+        if not self._keys or any(_NUMERAL.fullmatch(cell) and cell not in self._header for cell in cells):
             return False
+        texts = {spelling.name_key(cell) for cell in cells if cell.strip()}
         usual = names.ROLES if any(map(spelling.readings, [*self._sample, ()][0])) else frozenset()
         known = [text for text in texts if text in self._keys or names.mentions(text, usual)]
         return len(known) >= max(len(texts) / 2, 2) and not all(map(spelling.readings, known))

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from tests.oracle import average_precision_score
+from tests.support import need
 
 ROWS = "1,1,.9\n0,1,.8\n1,1,.7\n0,0,.6\n0,0,.95\n1,0,.8\n"
 WORDS = ROWS.replace("1,", "spam,").replace("0,", "ham,")
@@ -142,3 +143,14 @@ def test_arrays_as_numpy_saves_them(run):
     np.save("y.npy", y), np.save("p.npy", scores)
     (record,) = run("eval p.npy --labels y.npy --same-order --json").records
     assert record["average_precision"] == pytest.approx(average_precision_score(np.eye(4)[y], scores))
+
+
+def test_backfill_reads_what_eval_reads(run):
+    monitor, (frame, p) = need("streampr.monitor"), scored(300)
+    need("fastapi")
+    frame.to_excel("a.xlsx")
+    command = "backfill a.xlsx --db m.db --label label --score confidence"
+    assert "--predicted 'pred'" in run(command).error
+    assert run(f"{command} --predicted pred").status == 0
+    with monitor.Monitor("m.db") as opened:
+        assert opened.window().average_precision() == pytest.approx(average_precision_score(frame.label, p))
