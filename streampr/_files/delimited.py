@@ -128,7 +128,10 @@ class DelimitedTable(FileTable):
         if regular:
             with suppress(pa.ArrowInvalid):
                 arrays = self._arrays(data, columns, floats)
-                if not any(a.null_count for a in arrays) and not all(map(self._may_hold_filler, arrays)):
+                # Neither a blank row nor a header gives a float.
+                sure = any(array.type == pa.float64() for array in arrays)
+                sure = sure or not all(map(self._may_hold_filler, arrays))
+                if sure and not any(array.null_count for array in arrays):
                     return Block(arrays, partial(self._place, piece), {})
         data, broken = self._mended(piece)
         return Block(self._arrays(data, columns, floats), partial(self._place, piece), broken)
@@ -155,8 +158,6 @@ class DelimitedTable(FileTable):
 
     def _may_hold_filler(self, array: pa.Array) -> bool:
         """Whether a blank row or a header may be among the rows, to judge by one column."""
-        if array.type != pa.string():
-            return False
         texts, cells = distinct(array)
         rare = np.bincount(cells).min(initial=3) < 3
         return rare or any(spelling.name_key(text) in {"", *self._keys} or "---" in text for text in texts)

@@ -78,3 +78,13 @@ def test_a_terminal_gets_a_progress_bar(tmp_path):
         os.close(ours)
         assert json.loads(process.stdout.read())["n_positive"] == 2
     assert b"100%" in shown and b"3 rows" in shown
+
+
+def test_a_clean_file_loads_neither_pandas_nor_arrows_compute_library(tmp_path):
+    """Each takes longer than a small file does, and using either is a sign of work on every cell."""
+    (tmp_path / "a.csv").write_bytes(CSV)
+    code = "import sys; from streampr._cli import main; main()\n"
+    code += "print({'pandas', 'pyarrow.compute'} & {*sys.modules})"
+    assert subprocess.check_output([sys.executable, "-c", code, "eval", tmp_path / "a.csv"]).endswith(
+        b"set()\n"
+    )
