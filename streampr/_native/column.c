@@ -167,6 +167,8 @@ bool column_release(Column *column, const Rules *rules, const int64_t *ordinals,
     free(column->own);
     column->own = own;
     column->hold = false;
+    /* No table was planned for it while it was over, so the next rows ask for one. */
+    column->missed_since_plan = column->rows;
     /* Only housekeeping: the next query would coarsen it too. */
     column_settle(column, rules);
     return true;

@@ -8,7 +8,7 @@
 #define TABLE_AFTER_ROWS 2048
 /* The most for a table's splits, and for raw rows. Past that many, a table is the faster way. */
 #define SPLIT_BYTES ((size_t)3 << 19)
-#define RAW_BYTES ((size_t)640 << 10)
+#define RAW_BYTES ((size_t)1 << 20)
 #define ALL_RAW_BYTES ((size_t)128 << 20)
 
 /* Rows wait until sorting them in is cheap for each: a merge takes time for every bin. */
@@ -57,7 +57,7 @@ static bool make_raw_room(Column *column, const Rules *rules, size_t rows) {
     const bool affordable =
         rules->n_columns > 1 && most <= ALL_RAW_BYTES / sizeof(int32_t) / rules->n_columns;
     const size_t ample = needed < 2 * RAW_SAMPLE                 ? 2 * raw->capacity
-                         : needed > 4 * RAW_SAMPLE && affordable ? most
+                         : needed > 4 * RAW_SAMPLE && affordable ? 16 * needed
                                                                  : 4 * MAX(raw->capacity, rows);
     return raw_resize(raw, MAX(needed, MIN(ample, most)));
 }
@@ -102,7 +102,7 @@ static void plan_table(Column *column, const Rules *rules, Demand demand) {
     column_drop_table(column);
     column->rows_at_plan = column->rows;
     column->missed_since_plan = 0;
-    if (column->rows < TABLE_AFTER_ROWS)
+    if (column->rows < TABLE_AFTER_ROWS || column_is_over(column, rules))
         return;
     /* Where the columns' budgets add up to more than the default, so may their tables. */
     const size_t share = MAX(TABLE_BYTES / rules->n_columns, 5 * MIN(rules->max_bins, 65536));
@@ -259,7 +259,8 @@ void column_count(Column *column, const Rules *rules, const Batch *batch) {
         if (column->squared)
             count_squared(column, rules, block);
         /* Within a batch there is room to wait longer, which saves merges while the bins are few. */
-        if (start + BLOCK >= batch->n || (start + BLOCK) % (64 * BLOCK) == 0)
+        const bool overdue = !start && column->level && !column->table;
+        if (overdue || start + BLOCK >= batch->n || (start + BLOCK) % (64 * BLOCK) == 0)
             keep_both_houses(column, rules, demand_of(batch));
     }
 }

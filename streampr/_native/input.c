@@ -202,7 +202,7 @@ VECTORISED static bool omit_nans(const Admitted *admitted, Input scores, size_t 
     if (!input_flag_nans(scores, n, flags))
         return false;
     for (size_t i = 0; i < n; i++)
-        codes[i] = flags[i] & (codes[i] != CODE_SKIPPED) ? CODE_OMITTED : codes[i];
+        codes[i] = (flags[i] & (codes[i] != CODE_SKIPPED)) ? CODE_OMITTED : codes[i];
     const size_t omitted = input_count_omitted(codes, n);
     totals->omitted += omitted;
     return admitted->omits || !omitted;

@@ -4,7 +4,7 @@
 
 #define MAX_ROUNDS 4
 /* A round costs every row about as much as the slow way costs this share of them. */
-#define WORTH_A_ROUND 0.03
+#define WORTH_A_ROUND 0.04
 #define SHIFT_BITS 6
 #define PART_MASK ((UINT32_C(1) << (32 - SHIFT_BITS)) - 1)
 
@@ -55,16 +55,18 @@ static const Round *round_after(const Round *round) {
 
 static int64_t start_of(int64_t ordinal, int bits) { return ordinal & -(INT64_C(1) << bits); }
 
-/* The split of the pins from `first` on that share 2^bits ordinals with it. */
-static Split split_from(const int64_t *first, const int64_t *end, int bits, const Mass *mass) {
+/* The split of the pins from `first` on that share 2^bits ordinals with it. Unless that is a whole notch, the
+ * bins beyond the outer pins reach far outside, and are not weighed. */
+static Split split_from(const int64_t *first, const int64_t *end, int bits, bool is_notch, const Mass *mass) {
     const Bins *bins = mass->bins;
     const int64_t start = start_of(*first, bits), stop = start + (INT64_C(1) << bits);
     Split split = {first, 0, NO_SLOT, bits, bits, 0};
     while (first + split.n < end && first[split.n] < stop)
         split.n++;
-    for (size_t i = lower_bound(bins->keys, bins->n, start + 1); i < bins->n && bins->keys[i] < stop; i++)
+    const int64_t least = is_notch ? start + 1 : *first, most = is_notch ? stop - 1 : first[split.n - 1];
+    for (size_t i = lower_bound(bins->keys, bins->n, least); i < bins->n && bins->keys[i] <= most; i++)
         split.share += (bins->positive[i] + bins->negative[i]) / mass->total;
-    const double most_parts = 4 * (double)split.n + 4096 * split.share;
+    const double most_parts = 8 * (double)split.n + 4096 * split.share;
     for (size_t i = 1; i < split.n; i++)
         while (first[i - 1] >> split.shift == first[i] >> split.shift && split.shift > mass->least_shift &&
                (double)(INT64_C(1) << (bits - split.shift)) < most_parts)
@@ -83,7 +85,7 @@ static size_t splits_of_notches(const Spans *spans, const Grid *grid, const Mass
         }
         /* Towards 1 a notch has ever fewer ordinals. */
         const int fewer = pin >= HALF && pin < ONE ? (int)((HALF >> 52) - (mirrored(pin) >> 52)) : 0;
-        splits[n] = split_from(grid->pins + i, grid->pins + grid->n_pins, grid->level - fewer, mass);
+        splits[n] = split_from(grid->pins + i, grid->pins + grid->n_pins, grid->level - fewer, true, mass);
         splits[n].slot = slot;
         i += splits[n++].n;
     }
@@ -135,7 +137,7 @@ static size_t fill_round(Round *round, const Split *splits, size_t n, const Mass
             /* Where there is no pin, any of its ordinals will do. */
             set_pin(round, part, !several && pin < end && *pin < stop ? *pin++ : stop - 1, several);
             if (several) {
-                next[n_next] = split_from(pin, end, split->shift, mass);
+                next[n_next] = split_from(pin, end, split->shift, false, mass);
                 next[n_next].slot = round->first_part_slot + 3 * part;
                 pin += next[n_next++].n;
             }
@@ -214,6 +216,59 @@ Table *splits_new_table(const Spans *spans, size_t n_slots, const Bins *bins, co
 DEFINE_FIND_PARTS(find_narrow_parts, int32_t)
 DEFINE_FIND_PARTS(find_wide_parts, int64_t)
 
+#ifdef STREAMPR_AVX2
+#include <immintrin.h>
+
+/* The same on sixteen rows at a time, where a gather costs half as much as the loads. Returns the rows done.
+ */
+__attribute__((target("avx512f"))) static size_t
+find_parts_512(const Round *round, bool last, const int32_t *ordinals, size_t n, uint32_t *places) {
+    const uint32_t *recipes = recipes_of(round), *cuts = cuts_of(round);
+    const __m512i zero = _mm512_setzero_si512(), one = _mm512_set1_epi32(1), two = _mm512_set1_epi32(2);
+    const __m512i first = _mm512_set1_epi32((int)round->first_slot),
+                  range = _mm512_set1_epi32((int)round->range);
+    const __m512i first_place = _mm512_set1_epi32(2 * (int)round->first_part_slot);
+    const __m512i n_parts = _mm512_set1_epi32((int)round->n_parts), refused = _mm512_set1_epi32(last);
+    uint32_t parts[BLOCK];
+    n -= n % 16;
+    /* In one loop, the second gather would wait for the first. */
+    for (size_t i = 0; i < n; i += 16) {
+        const __m512i index = _mm512_sub_epi32(_mm512_srli_epi32(_mm512_loadu_si512(places + i), 1), first);
+        const __m512i recipe =
+            _mm512_mask_i32gather_epi32(zero, _mm512_cmplt_epu32_mask(index, range), index, recipes, 4);
+        const __m512i shift = _mm512_and_si512(_mm512_sub_epi32(recipe, one), _mm512_set1_epi32(31));
+        __m512i part = _mm512_srav_epi32(_mm512_loadu_si512(ordinals + i), shift);
+        part = _mm512_and_si512(_mm512_add_epi32(part, _mm512_srli_epi32(recipe, SHIFT_BITS)),
+                                _mm512_set1_epi32(PART_MASK));
+        _mm512_storeu_si512(parts + i,
+                            _mm512_maskz_min_epu32(_mm512_test_epi32_mask(recipe, recipe), part, n_parts));
+    }
+    for (size_t i = 0; i < n; i += 16) {
+        const __m512i part = _mm512_loadu_si512(parts + i), old = _mm512_loadu_si512(places + i);
+        const __mmask16 split = _mm512_test_epi32_mask(part, part);
+        const __m512i cut = _mm512_mask_i32gather_epi32(zero, split, part, cuts, 4);
+        const __m512i above = _mm512_sub_epi32(_mm512_slli_epi32(_mm512_loadu_si512(ordinals + i), 2), cut);
+        __m512i place = _mm512_add_epi32(_mm512_add_epi32(part, part), _mm512_slli_epi32(part, 2));
+        place = _mm512_mask_add_epi32(place, _mm512_cmpge_epi32_mask(above, zero), place, two);
+        place = _mm512_mask_add_epi32(place, _mm512_cmpgt_epi32_mask(above, zero), place, two);
+        place = _mm512_maskz_add_epi32(_mm512_testn_epi32_mask(cut, refused), place, first_place);
+        _mm512_storeu_si512(places + i, _mm512_mask_or_epi32(old, split, place, _mm512_and_si512(old, one)));
+    }
+    return n;
+}
+#endif
+
+static void find_narrow_round(const Round *round, bool last, const int32_t *ordinals, size_t n,
+                              uint32_t *places) {
+    size_t done = 0;
+#ifdef STREAMPR_AVX2
+    if (STREAMPR_VECTOR_BITS >= 512 && __builtin_cpu_supports("avx512f"))
+        done = find_parts_512(round, last, ordinals, n, places);
+#endif
+    if (done < n)
+        find_narrow_parts(round, last, ordinals + done, n - done, places + done);
+}
+
 void splits_find(const Table *table, const Block *block, uint32_t *restrict places) {
     const Round *round = table_extra(table);
     int32_t narrow[BLOCK];
@@ -226,7 +281,7 @@ void splits_find(const Table *table, const Block *block, uint32_t *restrict plac
         return; /* Split slots are blocked, so these rows wait. */
     for (int left = table->n_rounds; left; left--, round = round_after(round)) {
         if (round->narrow)
-            find_narrow_parts(round, left == 1, narrow, block->n, places);
+            find_narrow_round(round, left == 1, narrow, block->n, places);
         else
             find_wide_parts(round, left == 1, wide, block->n, places);
     }
