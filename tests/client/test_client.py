@@ -252,10 +252,12 @@ def test_a_silent_service_blocks_nobody_and_memory_stays_bounded():
         tracemalloc.start()
         for number in range(4000):
             client.log_predictions(f"{number:0200}", 0.5, slices={"country": "DE"})
-        peak = tracemalloc.get_traced_memory()[1]
+        # Other threads allocate too.
+        ours = [tracemalloc.Filter(True, f"*{folder}*") for folder in ("client", "_wire", "_columns")]
+        held = sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces(ours).traces)
         tracemalloc.stop()
         counters = client.counters()
-        assert peak < 1_000_000 and counters["queued"] + counters["drops"]["queue_full"] == 4001
+        assert 100_000 < held < 1_000_000 and counters["queued"] + counters["drops"]["queue_full"] == 4001
         assert not client.close(0)
     client.log_labels(1, 1)
     assert client.counters()["dropped"] == 4002 and client.counters()["queued"] == 0
