@@ -173,7 +173,8 @@ class GroupedPRAccumulator(Displayed, HistogramAccumulator):
         """The headline figures as a dict for ``json.dumps``. ``average_precision`` is the macro mean, and
         each ``group_`` list has an entry for each of ``groups``."""
         with self._lock:
-            (names, table, measures), omitted = self._measure(pooled=True), self.n_omitted
+            names, table, measures = self._measure(pooled=True)
+            omitted = sum(table.omitted) + self._state().omitted
         figures = {
             key.replace("classes", "groups").replace("class_", "group_"): value
             for key, value in averages.summary(table, one_class_a_row=False).items()
