@@ -25,6 +25,8 @@ from tests.torch_metrics.rank import (  # noqa: E402
     team,
 )
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*so many rows share bins")  # they have only 64
+
 FIVE_SIXTHS = pytest.approx(5 / 6)
 BINARY = "BinaryAveragePrecision"
 
