@@ -88,7 +88,7 @@ def _other_models(monitor: Monitor, rng: np.random.Generator, day: int, times: A
     monitor.log_predictions(ids, _expit(2 * evidence - 5), time=times, model="aml-review", task="aml")
     monitor.log_labels(ids[reviewed], risky[reviewed], task="aml")
     # A feature breaks and the scores collapse into a band, which the earlier days' bins do not resolve.
-    for seen in (evidence, rng.normal(2 * risky)):
+    for seen in rng.normal(2 * risky, size=(3, len(ids))):
         scores = 0.5 + 1e-5 * (5 + seen) if day >= DAYS - 3 else _expit(seen - 0.2)
         monitor.update(risky, scores, time=times, model="device-risk")
     kinds = rng.integers(len(_DISPUTES), size=400)

@@ -8,7 +8,7 @@ import time
 import numpy as np
 import pytest
 
-from streampr import PRAccumulator
+from streampr import from_bytes
 from tests.oracle import average_precision_score
 
 from .browsers import DESKTOP, PHONE, Tab, behind_nginx, chromium, expect, firefox
@@ -20,6 +20,7 @@ SHOPS = [f"merchant-category-electronics-online-marketplace-{number:04}" for num
     " ",
     "  ",
 ]
+WEEK = f"range={7 * DAY}"
 CONFIG = f"""
 [server]
 check_every = 1
@@ -124,6 +125,29 @@ def test_the_demo_shows_what_fell_since_when_and_where(tab, demo, browser):
             Tab(context.new_page()).load(demo.url).page.screenshot(path=path, full_page=True)
 
 
+def test_a_target_gives_its_threshold_and_nothing_is_rounded_across_it(tab, demo):
+    window = from_bytes(demo.http.get("/v1/state?model=fraud-v2").content)
+    tab.show(demo)
+    for goal, field, value, best in [
+        ("precision", "#least", 0.9, window.best_threshold(min_precision=0.9)),
+        ("recall", "#least", 0.8, window.best_threshold(min_recall=0.8)),
+        ("cost", "#cost-fn", 5, window.best_threshold(cost_fp=1, cost_fn=5)),
+    ]:
+        threshold = tab.choose(goal=goal).enter(field, value).page.input_value("#threshold")
+        point = window.at(float(threshold))
+        assert (
+            tab.matrix() == [best.tp, best.fp, best.fn, best.tn] == [point.tp, point.fp, point.fn, point.tn]
+        )
+        assert not re.search("0000|9999", threshold)
+    assert f"The least cost is {best.fp + 5 * best.fn:,.0f}." in tab.text("#threshold-note")
+    curve = window.curve()
+    just_short = np.flatnonzero((curve.precision < 0.9) & (curve.precision * 1000 % 1 > 0.6))[0]
+    tab.page.fill("#slider", str(len(curve) - 1 - just_short))
+    assert tab.settle().text("#precision") == str(curve.precision[just_short])[:5]
+    assert tab.matrix()[0] == curve.tp[just_short]
+    assert tab.traces("curves", "point")[0]["y"] == [curve.precision[just_short]]
+
+
 def test_the_demo_shows_biased_labels_wide_bounds_and_classes(tab, demo):
     assert "Biased labels:" in tab.show(demo).choose(model="aml-review").text("#notices")
     assert "Wide bounds: AP may be anything from" in tab.choose(model="device-risk").text("#notices")
@@ -143,19 +167,21 @@ def test_a_view_survives_reload_and_another_tab_and_back_undoes_it(tab, demo, br
             tab.page.input_value("#range"),
         )
 
-    views = [seen(tab.show(demo))]
-    views.append(seen(tab.choose(model="fraud-v1")))
+    views = [seen(tab.show(demo, "model=aml-review"))]
     views.append(seen(tab.choose(range=7 * DAY)))
+    views.append(seen(tab.choose(model="fraud-v1")))
     views.append(seen(tab.click("#slices a:text-is('BR')")))
     views.append(seen(tab.enter("#threshold", 0.25)))
     brazil = demo.get("window", model="fraud-v1", last="7d", threshold=0.25, **{"where[country]": "BR"})
     assert tab.matrix() == [brazil[cell] for cell in ("tp", "fp", "fn", "tn")]
     with browser.new_context(viewport=DESKTOP) as elsewhere:
         assert seen(Tab(elsewhere.new_page()).load(tab.page.url)) == views[-1]
+    for earlier in views[-2::-1]:
+        assert seen(tab.back()) == earlier
+    tab.page.go_forward()
+    tab.page.go_forward()
     tab.page.reload()
-    assert seen(tab.settle()) == views.pop()
-    while views:
-        assert seen(tab.back()) == views.pop()
+    assert seen(tab.settle()) == views[2]
 
 
 def test_a_custom_period(tab, demo):
@@ -176,7 +202,7 @@ def test_a_custom_period(tab, demo):
 
 
 def test_the_step_changes_neither_the_range_nor_the_headline(tab, demo):
-    before = headline(tab.show(demo, f"range={7 * DAY}"))
+    before = headline(tab.show(demo, WEEK))
     assert len(tab.traces("history", "value")[0]["y"]) == 7
     assert headline(tab.choose(step=7 * DAY)) == before and tab.text("#tile-predictions") == "28,000"
     assert len(tab.traces("history", "value")[0]["y"]) == 1
@@ -203,40 +229,17 @@ def test_the_link_of_an_event_opens_its_view(tab, demo):
         tab.page.input_value("#metric") == "recall"
         and tab.text("#slices a") == event["leading_slices"][0]["slice"]["country"]
     )
-    assert "no longer kept" in tab.show(demo, "event=99999").text("#notices")
 
 
 def test_an_alert_is_silenced_and_heard_again(tab, demo):
-    tab.show(demo).click("#alerts li >> text=a day")
+    tab.show(demo, "model=aml-review").click("#alerts li >> text=a day")
     assert demo.get("silences")["silences"][-1]["where"] == {"country": ["BR"]}
     tab.click("#alerts li:has-text('country BR') >> text=End the silence")
     assert [silence["rule"] for silence in demo.get("silences")["silences"]] == ["Recall floor"]
 
 
-def test_a_target_gives_its_threshold_and_nothing_is_rounded_across_it(tab, demo):
-    window = PRAccumulator.from_bytes(demo.http.get("/v1/state?model=fraud-v2").content)
-    tab.show(demo)
-    for goal, field, value, best in [
-        ("precision", "#least", 0.9, window.best_threshold(min_precision=0.9)),
-        ("recall", "#least", 0.8, window.best_threshold(min_recall=0.8)),
-        ("cost", "#cost-fn", 5, window.best_threshold(cost_fp=1, cost_fn=5)),
-    ]:
-        threshold = tab.choose(goal=goal).enter(field, value).page.input_value("#threshold")
-        point = window.at(float(threshold))
-        assert (
-            tab.matrix() == [best.tp, best.fp, best.fn, best.tn] == [point.tp, point.fp, point.fn, point.tn]
-        )
-        assert not re.search("0000|9999", threshold)
-    assert f"The least cost is {best.fp + 5 * best.fn:,.0f}." in tab.text("#threshold-note")
-    curve = window.curve()
-    just_short = np.flatnonzero((curve.precision > 0.8995) & (curve.precision < 0.9))[0]
-    tab.page.fill("#slider", str(len(curve) - 1 - just_short))
-    assert (tab.settle().text("#precision"), tab.matrix()[0]) == ("0.899", curve.tp[just_short])
-    assert tab.traces("curves", "point")[0]["y"] == [curve.precision[just_short]]
-
-
 def test_focus_and_choices_outlast_the_refresh_and_the_history_is_in_reach(tab, demo):
-    page = tab.show(demo).page
+    page = tab.show(demo, WEEK).page
     focused = "document.activeElement.textContent"
     page.locator("#history-legend a", has_text="fraud-v1").press("Enter")
     assert len(tab.settle().traces("history", "value")) == 1 and page.evaluate(focused) == "fraud-v1"
@@ -268,10 +271,13 @@ def test_behind_a_proxy_with_a_prefix_and_in_firefox(demo, tmp_path):
 
     (alert,) = (each for each in demo.get("alerts")["alerts"] if each["slice"] == {"country": "BR"})
     ap = "document.getElementById('tile-ap').textContent"
-    with behind_nginx(tmp_path, demo, "/team/monitor") as url, firefox(tmp_path, url) as evaluate:
-        whole = f"{demo.get('window', model='fraud-v2')['average_precision']:.3f}"
+    with (
+        behind_nginx(tmp_path, demo, "/team/monitor") as url,
+        firefox(tmp_path, f"{url}/?{WEEK}") as evaluate,
+    ):
+        whole = f"{demo.get('window', model='fraud-v2', last='7d')['average_precision']:.3f}"
         assert once_settled(ap) == whole
-        assert evaluate("document.querySelectorAll('#history .scatterlayer .point').length") == 2 * 46
+        assert evaluate("document.querySelectorAll('#history .scatterlayer .point').length") == 2 * 7
         evaluate("document.querySelector('#alerts a').click()")
         assert once_settled(ap) == f"{alert['value']:.3f}"
         assert evaluate("location.pathname") == "/team/monitor/"
@@ -332,7 +338,7 @@ def test_long_names_and_many_slices_on_a_phone(tab, awkward):
         assert tab.texts("#versions-legend a") == [LONG[0], LONG[6]]
         assert tab.text("#slices a") == SHOPS[500] and "The first 100 of 1,000" in tab.text("#slices-note")
         assert page.evaluate(
-            "[...document.querySelectorAll('.scroll')].every((box) => box.scrollWidth <= box.clientWidth)"
+            "[...document.querySelectorAll('.card > .scroll')].every((e) => e.scrollWidth <= e.clientWidth)"
         )
         assert sorted(tab.enter("#search", "PLACE-099").texts("#slices a")) == SHOPS[990:997]
         assert sorted(tab.enter("#search", "␣").texts("#slices a")) == ['"␣"', '"␣␣"']
@@ -363,6 +369,7 @@ def test_names_stay_text_and_a_mangled_address_still_shows_a_page(tab, awkward):
         "model=gone&start=x&end=1e99&step=-1&where[no]=1&curve=1_2&judge=constructor&metric=toString&min_recall=7",
     )
     assert page.locator("#error").is_hidden() and "The model gone has no rows" in tab.text("#notices")
+    assert "no longer kept" in tab.show(awkward, "event=99999").text("#notices")
 
 
 # A service that needs a token, hangs and stops

@@ -41,7 +41,7 @@ function silencing(alert, silences, canWrite) {
 
 function fell({ onset, leading_slices: leading }) {
   const most = leading.length ? ` It lies mostly in ${leading.map(({ slice }) => sliceName(slice)).join("; ")}.` : "";
-  return (onset == null ? "" : ` It began about ${moment(onset)}.`) + most;
+  return (onset == null ? "" : ` The fall began about ${moment(onset)}.`) + most;
 }
 
 export function showAlerts(alerts, silences, canWrite) {

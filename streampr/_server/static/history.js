@@ -51,7 +51,7 @@ function marks(range) {
   const upright = { yref: "paper", y0: 0.23, y1: 1 };
   const shapes = [
     { name: "window", type: "rect", ...upright, x0: iso(range.start), x1: iso(range.end), layer: "below", fillcolor: style("accent-soft"), opacity: 0.6, line: { width: 0 } },
-    limit != null && { name: "limit", type: "line", xref: "paper", x0: 0, x1: 1, y0: limit, y1: limit, line, label: label(`limit ${count(limit) === String(limit) ? limit : figure(limit)}`, "start", { yanchor: "top" }) },
+    limit != null && { name: "limit", type: "line", xref: "paper", x0: 0, x1: 1, y0: limit, y1: limit, line, label: label(`limit ${count(limit) === String(limit) ? limit : figure(limit)}`, "end", { xanchor: "right", yanchor: "bottom" }) },
     onset != null && { name: "onset", type: "line", ...upright, x0: iso(onset), x1: iso(onset), line, label: label("began ", "start", { xanchor: "right", yanchor: "bottom" }) },
   ];
   return { shapes: shapes.filter(Boolean) };

@@ -25,7 +25,7 @@ function shortest({ curve, exact }, index) {
 }
 
 function middleIndex({ precision, recall }) {
-  return precision.findIndex((value, index) => recall[index] >= value);
+  return precision.findIndex((value, index) => recall[index] > 0 && recall[index] >= value);
 }
 
 function chosenTarget() {
