@@ -11,6 +11,7 @@ import numpy as np
 from .._errors import InputError, InputValueError
 from .._histogram import Floats, Reader
 from .._input import Label, NanPolicy, Options, whole_number
+from .base import states_of
 from .many import MAX_CLASSES, ManyAccumulator
 from .query_totals import QueryTotals
 from .ranking import RankingAccumulator, parts_of, with_totals
@@ -127,7 +128,7 @@ class MultilabelPRAccumulator(ManyAccumulator):
         if mine != theirs:
             raise InputValueError(f"cannot merge accumulators with different ks: {mine} and {theirs}")
         with other._lock:
-            states, samples = other._states(), other._samples
+            states, samples = states_of(other), other._samples
         with self._lock:
             total = self._samples + samples if self._samples and samples else None
             self._absorb(states)
