@@ -246,7 +246,7 @@ static PyObject *settled_bins(Store *self, Column *column, const Rules *rules, d
     int64_t keys[FOLDED_BINS];
     double positive[FOLDED_BINS], negative[FOLDED_BINS];
     Bins few = {0, FOLDED_BINS, keys, positive, negative}, *bins = &column->bins;
-    if (!isnan(near_to) && !(column->totals.marks & MARK_FRACTIONAL) && !column_is_over(column, rules)) {
+    if (near_to == near_to && !(column->totals.marks & MARK_FRACTIONAL) && !column_is_over(column, rules)) {
         bins_fold(bins, ordinal_of(near_to), &few);
         bins = &few;
     }
