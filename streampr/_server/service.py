@@ -78,6 +78,12 @@ class Service:
 
     def _configure(self, config: Config, just_opened: bool = False) -> None:
         config.check_panes(self.monitor.options["pane"])
+        if "retention" not in config.monitor and self.feed.has_shortened_retention():
+            log.warning(
+                "retention was shortened to %s s, which holds although the config leaves it out. The rows "
+                "that it hides are deleted within a day: to keep them, set retention in [monitor]",
+                self.monitor.options["retention"],
+            )
         tokens, wanted = config.tokens(self._exposed, self.read_only), self._wanted_tasks(config)
         with ExitStack() as undo:
             new = {}

@@ -59,6 +59,11 @@ class Feed:
         with self._storage.snapshot(None) as view:
             return list(view.catalog.models)
 
+    def has_shortened_retention(self) -> bool:
+        """Whether the day is still running in which a longer retention brings the hidden rows back."""
+        with self._storage.snapshot(None) as view:
+            return view.catalog.horizons.grace is not None and view.catalog.settings.retention is not None
+
     def leads(self, name: str) -> bool:
         """Whether this is the one monitor of the database that does the job of this name. It never waits."""
         return self._storage.backend.leads(name)

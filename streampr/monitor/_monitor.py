@@ -195,12 +195,7 @@ class Monitor(Queries):
             added = taking.add_labels(view, task, ids, y_true, sample_weight, times, given, now)
             if (changed := counters["changed_labels"] - before) < _MANY_CHANGES:
                 return added, 0
-            # A model whose predictions all came under schema 1 has no task yet.
-            models = (
-                each for each in view.catalog.models.values() if view.catalog.labelling(each).quiet_since
-            )
-            tasks = [model.task or DEFAULT_TASK for model in models]
-            return added, changed if tasks.count(task) > 1 else 0
+            return added, changed if len(view.tasks.models(task)) > 1 else 0
 
         added, changed = self._storage.write(work, now)
         if changed >= max(_MANY_CHANGES, _SHARE_OF_CHANGES * len(ids.is_text)):

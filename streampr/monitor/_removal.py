@@ -136,7 +136,8 @@ def delete(view: View, name: str | None, where: Where, start: int | None, stop: 
     )
     models = [model for model in catalog.models.values() if name in (None, model.name)]
     known = {known for model in models for combination in model.slots for known, _ in combination}
-    if known and (unknown := where.keys() - known):
+    # A name that no row has is empty in all of them, so that value would match everything.
+    if unknown := [each for each in where.keys() - known if known or "" in where[each]]:
         raise InputValueError(f"there is no slice named {min(unknown)!r}: nothing was deleted")
     view.tiles.spread()
     doomed, rows = [], 0

@@ -83,8 +83,9 @@ def change_settings(view: View, settings: Settings) -> str | None:
         return None
     horizons.grace = 0
     before = "None" if old == math.inf else repr(spell_duration(int(old)))
+    in_config = " (a config file needs '36500d': one that leaves it out keeps the new value)"
     return (
         f"retention has been shortened from {before} to {spell_duration(int(new))!r} (m is minutes), which "
         f"hides the rows that are older. They are deleted in a day: until then, retention={before} "
-        "brings them back"
+        f"brings them back{in_config if old == math.inf else ''}"
     )

@@ -33,7 +33,13 @@ class Tasks:
         return list({DEFAULT_TASK, *self._catalog.directory.tasks})
 
     def models(self, task: str) -> list[Model]:
-        return [model for model in self._catalog.models.values() if model.task == task]
+        return [model for model in self._catalog.models.values() if self._served_by(model) == task]
+
+    def _served_by(self, model: Model) -> str | None:
+        """One whose predictions all came under schema 1 has no task yet, and gets the default labels."""
+        if model.task or model.classes or self._catalog.labelling(model).quiet_since is None:
+            return model.task
+        return DEFAULT_TASK
 
     def _about(self, task: str) -> dict[str, Any]:
         return self._catalog.directory.tasks.get(task) or {"number": 0, "labels": None}
@@ -109,7 +115,7 @@ class Tasks:
         if model.task is None:
             self._catalog.claim()
         if model.task is None:
-            others = self.models(task)
+            others = [other for other in self.models(task) if other is not model]
             if others and set(others[0].classes or ()) != set(model.classes or ()):
                 raise InputValueError(
                     f"models {model.name!r} and {others[0].name!r} of task {task!r} have different classes, "
@@ -120,6 +126,12 @@ class Tasks:
                 warnings.warn(
                     f"task {task!r} has got labels that model {model.name!r} cannot use, such as "
                     f"{strangers.pop()!r:.80}: their predictions will wait for another label",
+                    stacklevel=2,
+                )
+            if task != DEFAULT_TASK and (waiting := self._catalog.labelling(model).waiting):
+                warnings.warn(
+                    f"model {model.name!r} now belongs to task {task!r}, but {waiting:,} of its earlier "
+                    "predictions wait for a label: send theirs without task=",
                     stacklevel=2,
                 )
             self.numbers(task, model.classes or ())

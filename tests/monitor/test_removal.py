@@ -151,3 +151,11 @@ def test_restore_after_a_crash_heeds_no_stale_wal_and_keeps_a_damaged_file(opene
         restore(backup, tmp_path / "rows.csv")
     with pytest.raises(InputError, match="the database itself"):
         restore(backup, backup)
+
+
+def test_an_empty_value_of_a_misspelt_slice_deletes_nothing(opened):
+    monitor = opened()
+    monitor.update([0, 1], [0.1, 0.2])
+    with pytest.raises(ValueError, match="no slice named 'contry'"):
+        monitor.delete(where={"contry": ""})
+    assert monitor.report()["n_labelled"] == 2

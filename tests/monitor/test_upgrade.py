@@ -99,6 +99,22 @@ def test_a_reader_leaves_an_old_file_as_it_is_and_follows_its_upgrade(tmp_path):
         assert reader.window().n_bins == 3
 
 
+def test_a_model_with_classes_cannot_take_the_task_of_an_old_model(tmp_path):
+    with Monitor(shutil.copy(FIXTURES / "monitor-1-uuids.db", tmp_path)) as monitor:
+        with pytest.raises(ValueError, match="give this one a task= of its own"):
+            monitor.log_predictions([1], [[0.1, 0.2, 0.7]], classes=["a", "b", "c"], model="router")
+        check_uuids(monitor)
+
+
+def test_an_old_model_that_takes_a_task_is_told_of_its_waiting_predictions(tmp_path):
+    with Monitor(shutil.copy(FIXTURES / "monitor-1-uuids.db", tmp_path)) as monitor:
+        with pytest.warns(UserWarning, match="2 of its earlier predictions wait"):
+            monitor.log_predictions([1], [0.5], task="fraud")
+        monitor.log_labels(TEXTS[2:4], [1, 0])
+        monitor.log_labels([1], [1], task="fraud")
+        assert monitor.report()["label_coverage"] == 1
+
+
 @on_both
 def test_an_old_backup_is_restored(opened, clock, database, tmp_path):
     from streampr.monitor import restore

@@ -256,3 +256,14 @@ def test_a_silenced_alert_tells_nobody_until_the_silence_ends(tmp_path):
         assert service.http.delete(f"/v1/silences/{silence['id']}").status_code == 200
         (event,) = eventually(lambda: service.get("alerts/events")["events"])
     assert (event["state"], event["link"]) == ("firing", f"{service.url}/?event={event['id']}")
+
+
+def test_a_config_that_drops_a_mistaken_retention_is_told_how_to_keep_the_rows(tmp_path, database, caplog):
+    with pytest.warns(UserWarning, match="a config file needs '36500d'"):
+        Monitor(database, retention="6m").close()
+    with Monitor(database) as monitor:
+        monitor.update([1], [0.5], model="a")
+    with in_process(tmp_path, ""):
+        assert rows(database)["a"] == 1 and "set retention in [monitor]" in caplog.text
+    with in_process(tmp_path, '[monitor]\nretention = "36500d"\n'):
+        assert rows(database) == {"a": 601, "b": 600}
