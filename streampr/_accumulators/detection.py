@@ -51,7 +51,7 @@ class _Protocol(NamedTuple):
 def _ascending(values: Any, name: str, check: Callable[[Any], Any]) -> tuple[Any, ...]:
     if isinstance(values, str | bytes):
         raise InputTypeError(f"{name} is {values!r:.80}: it must be a number, or a sequence of them")
-    is_many = isinstance(values, Iterable) and getattr(values, "ndim", 1)
+    is_many = isinstance(values, Iterable) and getattr(values, "ndim", 1) != 0
     found = [check(value) for value in islice(values if is_many else [values], _MAX_THRESHOLDS + 1)]
     if not 0 < len(found) <= _MAX_THRESHOLDS:
         raise InputValueError(f"{name} must have from 1 to {_MAX_THRESHOLDS} values")
@@ -166,7 +166,7 @@ class DetectionAccumulator(Displayed, Mergeable):
         """The memory held for bins and buffered rows."""
         with self._lock:
             histograms, census = self._counts.read()
-            return sum(each.nbytes for each in (*histograms, census.truths, census.hits))
+            return sum(each.nbytes for each in histograms) + census.truths.nbytes + census.hits.nbytes
 
     # Measures
 

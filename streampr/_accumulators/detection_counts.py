@@ -146,7 +146,7 @@ def count(
     return rows, census._replace(
         truths=truths,
         hits=census.hits + hits,
-        images=census.images + images.count,
+        images=census.images + images.n_images,
         unsized=census.unsized + unsized,
     )
 

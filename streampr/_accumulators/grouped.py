@@ -138,7 +138,7 @@ class GroupedPRAccumulator(Displayed, HistogramAccumulator):
             names, columns = self._in_order()
             order = np.array(columns, np.intp)
             measures = by_column.measure_columns(self._histogram)
-            measures = by_column.ColumnMeasures(*(each[..., order] for each in measures))
+            measures = by_column.ColumnMeasures._make(each[..., order] for each in measures)
             return names, tabulate(self._histogram, measures, [0, *columns] if pooled else None), measures
 
     def _average(self, average: averages.Average | None) -> tuple[list[groups.Group], Floats]:

@@ -164,14 +164,17 @@ class PairedRankingAccumulator(Displayed, Guarded, Mergeable):
         return means.compare_means(names, sums, squared, totals[a].queries, metric, confidence)
 
     def compare(
-        self, first: str, second: str, *, metric: str = "map", confidence: float = 0.95
+        self, baseline: str, candidate: str, *, metric: str = "map", confidence: float = 0.95
     ) -> Comparison:
-        """The second minus the first, by a paired t-test over the queries that have something relevant.
+        """The candidate minus the baseline, by a paired t-test over the queries that have something relevant.
 
         ``metric`` is as in ``RankingAccumulator.confidence_interval``. Too few queries give a warning.
         """
         result = self._compared(
-            self._place(first), self._place(second), metric, arguments.inner_share(confidence, "confidence")
+            self._place(baseline),
+            self._place(candidate),
+            metric,
+            arguments.inner_share(confidence, "confidence"),
         )
         if result.note:
             warnings.warn(result.note, stacklevel=2)

@@ -89,7 +89,8 @@ def _try_plain(pairing: Pairing, y_true: Any, scores: Sequence[Any], unit: Any, 
             else histogram.try_add(y_true, each, None)
         )
         if index and not counted:
-            histogram.add(_read(dealt, *open_batch(), 0, len(y_true))[0][index])
+            batches, units = open_batch()
+            histogram.add(_read(dealt, batches, units, 0, len(y_true))[0][index])
 
     return pairing.attempt(step, after)
 

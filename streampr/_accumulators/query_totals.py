@@ -62,7 +62,8 @@ class QueryTotals(NamedTuple):
 
     @classmethod
     def empty(cls, ks: tuple[int, ...]) -> QueryTotals:
-        return cls(*[(0,) * ranking.all_columns(ks)] * 2)
+        zeros = (0,) * ranking.all_columns(ks)
+        return cls(zeros, zeros)
 
     @classmethod
     def of(cls, measures: ranking.QueryMeasures, ks: tuple[int, ...], omitted: int) -> QueryTotals:

@@ -103,9 +103,10 @@ def _list_folder(root: str, note: Note) -> list[InputFile]:
 @contextmanager
 def explained(source: str, form: str, *others: type[Exception]) -> Iterator[None]:
     """A library's complaint about a file as the file's fault."""
+    complaints = (*_COMPLAINTS, *others)
     try:
         yield
-    except (*_COMPLAINTS, *others) as error:
+    except complaints as error:
         if not form or isinstance(error, InputValueError):
             raise
         complaint = str(error).strip()

@@ -100,7 +100,8 @@ def distinct(*parts: Keys) -> Keys:
 
 def positions(ordinals: Keys) -> Floats:
     """Roughly where the scores lie on an axis along which the points of each level are evenly spaced."""
-    places = ordinals + np.where(ordinals >= ONE, float(2 * HALF - ONE), 0.0)
+    places = ordinals.astype(np.float64)
+    places[ordinals >= ONE] += float(2 * HALF - ONE)
     where, folded = _folded(ordinals)
     places[where] = folded + float(2 * HALF)
     return places

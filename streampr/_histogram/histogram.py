@@ -19,7 +19,8 @@ from .state import MAX_WEIGHT, Squares, State, check_total
 
 Result = TypeVar("Result")
 
-_MARKS = {None: 0, **{dtype: 1 << bit for bit, dtype in enumerate(SCORE_DTYPES)}}
+_MARKS: dict[ScoreDtype | None, int] = {dtype: 1 << bit for bit, dtype in enumerate(SCORE_DTYPES)}
+_MARKS[None] = 0
 _DTYPES = [
     reduce(dtypes.join, [dtype for dtype, mark in _MARKS.items() if marks & mark], None)
     for marks in range(FRACTIONAL)

@@ -105,7 +105,7 @@ class _Binner(NamedTuple):
     def of_companion(self) -> _Binner:
         return _Binner(min(self.max_bins or SQUARES_BINS, SQUARES_BINS), grid.NO_PINS)
 
-    def count(
+    def with_rows(
         self,
         column: _Column,
         codes: NDArray[np.uint8],
@@ -206,7 +206,7 @@ class NumpyStore:
     ) -> None:
         room = 24 if codes.shape[1] == 1 else 6
         columns = [
-            self._binner.count(
+            self._binner.with_rows(
                 column.noting(marks, 0, 0, 0), codes[:, index], scores[:, index], weights, room
             )
             for index, column in enumerate(self._columns())
@@ -251,7 +251,7 @@ class NumpyStore:
                 marks |= FRACTIONAL * bool((side != np.floor(side)).any())
                 squares[place] = float(side @ side) if squared else 0.0
             column = columns[keys[rows[0]]].noting(marks, 0, *squares)
-            columns[keys[rows[0]]] = self._binner.count(column, codes, scores, weights, 6)
+            columns[keys[rows[0]]] = self._binner.with_rows(column, codes, scores, weights, 6)
         self._content = columns, None, ledger
         return columns
 

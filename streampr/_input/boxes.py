@@ -108,7 +108,7 @@ class _Dicts:
             f"{(count, *width)}"
         )
 
-    def require(self, sound: NDArray[np.bool_], key: str, values: Floats, fault: str) -> None:
+    def require(self, sound: Any, key: str, values: Floats, fault: str) -> None:
         if not sound.all():
             index = int(sound.argmin())
             image = int(self.images[index])

@@ -36,7 +36,7 @@ def as_group(value: Any) -> Group | None:
     # A larger float may be the rounding of several ids.
     bits = 53 if isinstance(value, float | np.floating) else MAX_GROUP_BITS
     try:
-        whole = int(value)
+        whole = int(value)  # type: ignore[arg-type]
     except (ValueError, OverflowError):  # NaN or infinite
         return None
     return whole if whole.bit_length() <= bits and whole == value else None

@@ -6,7 +6,7 @@ Only the portion that is being read is ever dense.
 from __future__ import annotations
 
 import sys
-from collections.abc import Set, Sized
+from collections.abc import Iterable, Set, Sized
 from itertools import chain
 from typing import Any
 
@@ -65,7 +65,7 @@ def _from_indices(y_true: Any, columns: int) -> Source | None:
     if not isinstance(y_true, list | tuple) and len(getattr(y_true, "shape", (0,))) != 1:
         return None
     convert = getattr(y_true, "to_pylist", None) or getattr(y_true, "to_list", None)
-    first = next(iter(y_true), None) if isinstance(y_true, Sized) else None
+    first = next(iter(y_true), None) if isinstance(y_true, Iterable) else None
     if not isinstance(first, Sized) or isinstance(first, str | bytes) or not getattr(first, "ndim", 1):
         return None
     rows = convert() if convert else y_true

@@ -39,7 +39,7 @@ class Objects(NamedTuple):
 
 
 class Images(NamedTuple):
-    count: int
+    n_images: int
     detections: Objects
     scores: Floats
     truths: Objects
@@ -133,7 +133,7 @@ def _box_ious(images: Images, detections: Indices, truths: Indices) -> Floats:
 
 def _given_ious(images: Images, detections: Indices, truths: Indices) -> Floats:
     assert images.ious is not None
-    edges = np.arange(images.count + 1)
+    edges = np.arange(images.n_images + 1)
     tops, lefts = (np.searchsorted(objects.images, edges) for objects in (images.detections, images.truths))
     widths, sizes = np.diff(lefts), np.diff(tops) * np.diff(lefts)
     image = images.truths.images[truths]

@@ -43,7 +43,7 @@ def exact_sums(values: Floats) -> tuple[tuple[int, ...], tuple[int, ...]]:
 
 def _standard_error(total: int, squares: int, count: int) -> float:
     spread = Fraction(squares, SQUARE_UNIT) - Fraction(total, UNIT) ** 2 / count
-    return math.sqrt(max(spread, 0) / (count - 1) / count)
+    return math.sqrt(max(float(spread), 0.0) / (count - 1) / count)
 
 
 def _interval(total: int, squares: int, count: int, confidence: float, least: float) -> Interval:

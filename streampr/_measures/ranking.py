@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -114,7 +114,7 @@ def _measure_query(
     gain = np.array(list(map(math.fsum, np.split(grades[np.argsort(places)], np.cumsum(hits)[:-1]))))
     best = _NONE if queries.grades is None else -np.sort(-np.append(grades, others))
 
-    def discounted(after: Floats | float, last: Floats | float) -> Floats:
+    def discounted(after: Any, last: Any) -> Floats:
         first, second = (np.minimum(each, len(discounts) - 1).astype(np.intp) for each in (after, last))
         return discounts[second] - discounts[first]
 

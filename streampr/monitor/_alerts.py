@@ -63,7 +63,7 @@ def fit_to_rules(settings: Settings, rules: tuple[AlertRule, ...]) -> Settings:
 def public(status: Report, in_force: list[Report]) -> Report:
     shown = {name: value for name, value in status.items() if name not in _PRIVATE}
     # Those that an earlier release stored lack some keys.
-    lacking = {**dict.fromkeys((*_OF_THE_RULE, *NO_CAUSE)), "leading_slices": []}
+    lacking: dict[str, Any] = {**dict.fromkeys((*_OF_THE_RULE, *NO_CAUSE)), "leading_slices": []}
     return {**shown, **lacking, **shown, "silenced_until": silences.silenced_until(status, in_force)}
 
 

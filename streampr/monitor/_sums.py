@@ -127,8 +127,8 @@ class _Loose:
                     codes[some] = SKIPPED
                 histogram.add(rows)
             self._histograms[key] = histogram, counted.sum(axis=1).tolist()
-        histogram, rows = self._histograms[key]
-        if rows[column]:
+        histogram, sizes = self._histograms[key]
+        if sizes[column]:
             yield histogram.state(column)
 
 

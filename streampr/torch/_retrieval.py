@@ -89,8 +89,8 @@ class _RetrievalMetric(AccumulatorMetric):
             grades,
         )
         counted = codes != SKIPPED if codes.max() == SKIPPED else None
-        documents = retrieval.Documents(
-            *(each.copy() if counted is None else each[counted] for each in columns)
+        documents = retrieval.Documents._make(
+            each.copy() if counted is None else each[counted] for each in columns
         )
         if self.whole_queries:
             self.accumulator.add_whole(self._values(documents))
