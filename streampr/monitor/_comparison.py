@@ -42,6 +42,8 @@ class Pairing(NamedTuple):
     samples: tuple[Sample, Sample]
     spreads: tuple[jackknife.Jackknife, jackknife.Jackknife]
     paired: bool
+    #: How the rows that were compared fall short of being the same.
+    caveat: str | None = None
 
 
 def check_comparable(baseline: Model, candidate: Model) -> None:
@@ -159,6 +161,36 @@ def _macro(classes: list[jackknife.Jackknife], paired: bool) -> jackknife.Jackkn
     )
 
 
+def _in_shared_slices(
+    view: View, sides: tuple[Contender, Contender], span: Range
+) -> tuple[Contender, Contender] | None:
+    """Without the slice values in which only one model has rows. None if there are none such."""
+    slots = [set(side.slots) for side in sides]
+    for place, side in enumerate(sides):
+        if side.slots == side.model.groups({})[()]:
+            slots[place] = set(side.model.slots.values())
+    dropped: list[set[int]] = [set(), set()]
+    for name in sides[0].model.slice_values().keys() & sides[1].model.slice_values().keys():
+        with_rows = []
+        for side, own in zip(sides, slots, strict=True):
+            groups = {
+                value: sorted(own.intersection(some))
+                for value, some in side.model.groups({}, (name,)).items()
+            }
+            sums = view.panes.read(side.model, list(groups.values()), [span])
+            found = zip(groups.items(), sums, strict=True)
+            with_rows.append({value: some for (value, some), total in found if total.coverage().predictions})
+        for place, own_values in enumerate(with_rows):
+            for value in own_values.keys() - with_rows[1 - place].keys():
+                dropped[place].update(own_values[value])
+    if not any(dropped):
+        return None
+    first, second = (
+        side._replace(slots=sorted(own - less)) for side, own, less in zip(sides, slots, dropped, strict=True)
+    )
+    return first, second
+
+
 def pair_up(
     view: View,
     sides: tuple[Contender, Contender],
@@ -178,8 +210,16 @@ def pair_up(
     samples = _sum(groups[0], len(columns)), _sum(groups[1], len(columns))
     panes = min(comparison.effective_number(np.array([each.n_positive for each in side])) for side in groups)
 
+    fewer, more = sorted(each.coverage.predictions for each in samples)
+    rows_differ = fewer < _JOINED_SHARE * more
+    if shared and fewer != more and (narrowed := _in_shared_slices(view, sides, shared)):
+        pairing = pair_up(view, narrowed, shared, names, metric, thrifty)
+        return pairing._replace(
+            caveat=pairing.caveat or "Only the slices that both models scored are compared."
+        )
+
     joined = None
-    if shared and panes < (_FEWEST_PANES if thrifty else _ENOUGH_PANES):
+    if shared and (rows_differ or panes < (_FEWEST_PANES if thrifty else _ENOUGH_PANES)):
         needed = _JOINED_SHARE * min(each.coverage.labelled for each in samples)
         if 0 < needed <= _MAX_JOINED:
             joined = view.joined(first.model, first.slots, second.model, second.slots, shared, _MAX_JOINED)
@@ -201,13 +241,16 @@ def pair_up(
     baseline, candidate = (
         _macro([spread(side, place) for place in range(len(columns))], paired) for side in (0, 1)
     )
-    return Pairing(shared, samples, (baseline, candidate), paired)
+    caveat = "The models scored different rows, so this is fair only if the traffic was split at random."
+    return Pairing(
+        shared, samples, (baseline, candidate), paired, caveat if rows_differ and joined is None else None
+    )
 
 
 def report(pairing: Pairing, models: tuple[str, str], metric: str, level: float, pane: int) -> Report:
     found = comparison.compare_models(models, *pairing.spreads, metric, level, "panes")
     difference = comparison.difference(*pairing.spreads)
-    notes, biased = [found.note], any(sample.bias for sample in pairing.samples)
+    notes, biased = [found.note, pairing.caveat], any(sample.bias for sample in pairing.samples)
     verdict = "better" if found.lower > 0 else "worse" if found.upper < 0 else "no_clear_difference"
     unbinned = difference.without_binning().interval(level)
     hidden_by_bins = difference.most - difference.least > max(
@@ -222,7 +265,7 @@ def report(pairing: Pairing, models: tuple[str, str], metric: str, level: float,
     ):
         verdict = "cannot_judge"
     if pairing.span is None:
-        notes = ["The two models have no rows in the same panes here."]
+        notes = ["The two models have no rows in the same panes and slices here."]
     elif biased:
         notes.append(
             "The labels are biased: which rows have one depends on the score, which can favour either model."

@@ -276,7 +276,11 @@ class Queries:
             pairing = _comparison.pair_up(
                 question.view, (first, second), question.span or (0, 0), question.names, metric
             )
-            return _comparison.report(pairing, names, metric, level, question.pane)
+            result = _comparison.report(pairing, names, metric, level, question.pane)
+            for name in names:
+                if name not in question.view.catalog.models:
+                    result["note"] = f"There is no model named {name!r}."
+            return result
 
     def drift(
         self,

@@ -77,6 +77,22 @@ def test_a_challenger_on_some_of_the_traffic_is_compared_on_its_rows(opened):
     assert monitor.compare("old", "new")["difference"] == 0
 
 
+@pytest.mark.parametrize("by_id", [False, True])
+def test_a_challenger_in_the_easier_slice_only_is_no_better(opened, by_id):
+    monitor, rng = opened(), np.random.default_rng(0)
+    y, easy = rng.random(4000) < 0.2, rng.random(4000) < 0.5
+    score, times = rng.normal(y * (1 + 2 * easy)), T0 + rng.random(4000) * 20 * HOUR
+    for model, rows in [("old", np.arange(4000)), ("new", np.flatnonzero(easy))]:
+        if by_id:
+            monitor.log_predictions(rows, score[rows], time=times[rows], model=model)
+            monitor.log_labels(rows, y[rows])
+        else:
+            monitor.update(y[rows], score[rows], time=times[rows], model=model, slices={"easy": easy[rows]})
+    result = monitor.compare("old", "new")
+    assert (result["difference"], result["verdict"]) == (0, "no_clear_difference")
+    assert by_id or result["note"] == "Only the slices that both models scored are compared."
+
+
 def test_a_rule_watches_the_difference(opened):
     pairs = {"worse": ("old", "new", 0), "tolerated": ("old", "new", 0.1), "better": ("new", "old", 0)}
     monitor = opened(
