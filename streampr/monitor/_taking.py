@@ -114,8 +114,12 @@ def _read_labels(
         raise InputValueError(f"classes is {list(classes)!r:.200}, which are not those of task {task!r}")
     if models:
         classes = models[0].classes
-    elif not classes and view.tasks.labels(task) and not isinstance(y_true, Decided):
-        classes = class_names(y_true, options) or None
+    elif not classes and not isinstance(y_true, Decided):
+        if view.tasks.labels(task):
+            classes = class_names(y_true, options) or None
+        elif task != DEFAULT_TASK and options.pos_label is None:
+            # As a binary label -1 is stored as 0, which may turn out to be another class.
+            classes = names if -1 in (names := class_names(y_true, options)) else None
     try:
         with view.tasks.binary_labels(task) as labels:
             return read_labels(y_true, rows, options, labels, weights, classes), classes

@@ -121,7 +121,7 @@ class Tasks:
                     f"models {model.name!r} and {others[0].name!r} of task {task!r} have different classes, "
                     "so they cannot share labels: give this one a task= of its own"
                 )
-            strangers = set((self.labels(task) or ())[2:]) - set(model.classes or ())
+            strangers = set((self.labels(task) or ())[2:]) - set(model.classes or [-1])
             if strangers and not others:
                 warnings.warn(
                     f"task {task!r} has got labels that model {model.name!r} cannot use, such as "
@@ -166,4 +166,6 @@ class Tasks:
                 sides[rows] = np.where(
                     np.isin(given, own), given == own[numbers[rows] - model.number], NO_LABEL
                 )
+            elif model.task and -1 in (known := self.labels(model.task) or [])[2:]:
+                sides[(numbers == model.number) & (labels == known.index(-1))] = 0
         return sides

@@ -107,3 +107,17 @@ def test_an_added_multiclass_accumulator(opened):
     counts.update(Y, SCORES)
     assert (monitor := opened()).add(counts, time=T0) == 300
     assert stored(monitor) == against_the_rest(Y, SCORES)
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_early_minus_one_is_its_own_class_or_a_negative(opened):
+    monitor = opened()
+    for task in ("mood", "fraud"):
+        monitor.log_labels([1], [-1], task=task)
+        monitor.log_labels([2, 3], [1, -1], task=task)
+    monitor.log_predictions([1, 2, 3], np.eye(3)[[0, 2, 0]], classes=[-1, 0, 1], model="mood", task="mood")
+    assert [each["n_positive"] for each in monitor.report(model="mood")["classes"]] == [2, 0, 1]
+    monitor.log_predictions([1, 2, 3], [0.1, 0.9, 0.2], task="fraud")
+    monitor.log_labels([1, 3], [-1, 1], task="fraud")
+    assert monitor.window() == counted([0, 1, 1], [0.1, 0.9, 0.2])
+    assert monitor.report()["n_labelled"] == 3 and not monitor.counters()["waiting_predictions"]
