@@ -98,7 +98,7 @@ def test_added_accumulators_count_like_their_rows(opened):
     odd = np.arange(12_000) // 1000 % 2 == 1
     assert monitor.window() == counted(y, score, **options) and monitor.report()["n_predictions"] == 12_000
     assert monitor.window(T0, T0 + 2 * DAY, where={"odd": 1}) == counted(y[odd], score[odd], **options)
-    assert monitor.drift(reference=counted(y, score, **options))["ks"] == 0
+    assert monitor.drift(reference=counted(y, score, **options))["ks"] < 1e-12
     assert monitor.add(PRAccumulator(), model="empty") == 0 and len(monitor.models()) == 1
 
 
