@@ -54,10 +54,11 @@ def sanitized(tmp_path_factory):
         library = folder / f"kernel{bits}.so"
         objects = [compiled(source, bits) for source in sorted((ROOT / "streampr" / "_native").glob("*.c"))]
         subprocess.run([gcc, "-shared", *FLAGS, *objects, "-lm", "-o", library], check=True)
+        # The sanitizer must find the C++ library at its start, or torch cannot throw.
         done = subprocess.run(
             [sys.executable, "-m", "tests.native.fuzz", library, *arguments],
             cwd=ROOT,
-            env={**os.environ, "LD_PRELOAD": sanitizer, "ASAN_OPTIONS": "detect_leaks=0"},
+            env={**os.environ, "LD_PRELOAD": f"{sanitizer} libstdc++.so.6", "ASAN_OPTIONS": "detect_leaks=0"},
             capture_output=True,
             text=True,
         )
@@ -71,3 +72,8 @@ def test_fuzzing_finds_nothing(sanitized, bits):
     if bits == 512 and "avx512f" not in Path("/proc/cpuinfo").read_text():
         pytest.skip("this processor has no AVX-512")
     sanitized(bits, os.environ.get("STREAMPR_FUZZ_EXAMPLES", "40"), str(bits))
+
+
+def test_every_type_layout_and_tensor_is_read_within_bounds(sanitized):
+    chosen = "every or tensors or second_axis or long_integers"
+    sanitized(256, "--pytest", "-qx", "--capture=sys", "tests/core/test_kernel_input.py", "-k", chosen)
