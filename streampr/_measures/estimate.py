@@ -77,6 +77,15 @@ def _error_of_fit(fit: _Fit, row: float, current: State) -> float:
     return float(((positive * midway).sum(axis=1) / positive.sum(axis=1)).std())
 
 
+def _optimism(fit: _Fit, reference: State) -> float:
+    """How far the fit flatters the reference's own AP, by following the luck of its few labels."""
+    weight = reference.positive + reference.negative
+    positive = weight * (fit.positive / fit.weight)[fit.steps_of(reference.keys)]
+    fitted = Counts(reference._replace(positive=positive, negative=weight - positive))
+    ties = (each.mean_over_positives(each.tp / (each.tp + each.fp)) for each in (fitted, Counts(reference)))
+    return max(next(ties) - next(ties), 0.0)
+
+
 def _as_coarse_as(reference: State, expected: State) -> State:
     """Inside an open bin of the reference, nothing tells which scores are the positive ones."""
     below = np.maximum(np.searchsorted(reference.keys, expected.keys, "right") - 1, 0)
@@ -118,6 +127,7 @@ def expected_performance(
     of_fit = normal_quantile(confidence) * _error_of_fit(fit, Counts(reference).typical_weight, current)
     least, most = min(ap.lower, coarse.lower), max(ap.upper, coarse.upper)
     down, up = (math.hypot(end - ap.estimate, of_fit) for end in (lower, upper))
+    down += _optimism(fit, reference)
     reading = Reading(ap.estimate, least, most, min(down, least), min(up, 1 - most))
     point = None if threshold is None else at(counts, threshold)
     rates = () if point is None else (point.precision, point.recall)
