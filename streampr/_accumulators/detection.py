@@ -265,6 +265,14 @@ class DetectionAccumulator(Displayed, Mergeable):
 
     # The whole state
 
+    def copy(self) -> Self:
+        """An independent accumulator with the same options and state."""
+        with self._lock:
+            histograms, census = self._counts.read()
+            twin = type(self)(**self._protocol._asdict())
+            twin._counts = Together([histogram.copy() for histogram in histograms], census)
+        return twin
+
     def merge(self, other: Self) -> Self:
         """Add the images of ``other``, which stays as it is, and return this accumulator.
 

@@ -37,6 +37,8 @@ RANGES = len(matching.AREA_RANGES)
 #: The ranges of areas in each pair of histograms: the matched detections', then the false ones'.
 _PAIRS = (range(1), range(1, RANGES))
 _DTYPES = (None, *dtypes.SCORE_DTYPES)
+#: Most histograms of a rare class are empty, and need no trip through the codec.
+_EMPTY_BYTES = codec.encode(State(None, dtype="float64"))
 _TOTALS = struct.Struct("<QQQB")  # classes, images, objects of unknown area, the scores' dtype
 
 
@@ -213,7 +215,7 @@ def encode(part: Snapshot) -> bytes:
         [
             _TOTALS.pack(len(labels), images, unsized, _DTYPES.index(dtype)),
             *(each.astype("<i8").tobytes() for each in (labels, truths, hits)),
-            *map(codec.encode, states),
+            *(codec.encode(state) if len(state.keys) else _EMPTY_BYTES for state in states),
         ]
     )
 
@@ -233,15 +235,21 @@ def decode(body: Reader, max_bins: int | None, thresholds: int, caps: int) -> Sn
         "its labels are out of order",
     )
     require(((truths >= 0) & (truths <= 2**53)).all(), "a count of truths is impossible")
+    empties = {bins: State(bins) for bins in budgets(max_bins)}
     require(((hits >= 0) & (hits <= truths[:, :1, None])).all(), "it has more hits than truths")
     states = [
-        [[codec.decode(body, bins, ()) for _ in range(width)] for _ in range(classes)]
+        [
+            [empties[bins] if body.skip(_EMPTY_BYTES) else codec.decode(body, bins, ()) for _ in range(width)]
+            for _ in range(classes)
+        ]
         for bins, width in zip(budgets(max_bins), widths(thresholds), strict=True)
     ]
     for index, of_classes in enumerate(states):
         ranges = _PAIRS[index // 2]
         for place, columns in enumerate(of_classes):
             for column, state in enumerate(columns):
+                if state is empties[state.max_bins]:
+                    continue
                 plain = not (state.adaptive or state.missed or state.omitted) and state.is_unweighted()
                 require(
                     plain and state.dtype == "float64" and (dtype or not len(state.keys)),

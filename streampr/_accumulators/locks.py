@@ -22,8 +22,8 @@ def _take_all() -> None:
     _forking.held = held
     waiting = [lock for each in list(_live) if (lock := each()) is not None]
     while waiting:
-        # Waiting with others in hand could block the very thread that is being waited for.
-        if waiting[-1].acquire(blocking=not held):
+        # A lock in hand could be blocking the very thread that is being waited for.
+        if waiting[-1].acquire(timeout=1 if held else -1):
             held.append(waiting.pop())
         else:
             waiting[:0] = held

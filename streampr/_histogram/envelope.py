@@ -76,6 +76,10 @@ class Reader:
         piece, self._data = self._data[:size], self._data[size:]
         return piece
 
+    def skip(self, piece: bytes) -> bool:
+        """Take ``piece`` if it comes next."""
+        return self._data[: len(piece)] == piece and bool(self.take(len(piece)))
+
     def unpack(self, layout: struct.Struct) -> tuple[Any, ...]:
         return layout.unpack(self.take(layout.size))
 

@@ -33,6 +33,12 @@ def _numbers(value: Any, name: str) -> tuple[NDArray[Any], ScoreDtype]:
     return values if values.size else np.empty(source.shape), source.score_dtype(values)
 
 
+def _are_boxes(value: Any) -> bool:
+    if hasattr(value, "shape"):
+        return tuple(value.shape[1:]) == (4,)
+    return isinstance(value, Sequence) and all(np.shape(each) == (4,) for each in value)
+
+
 class _Dicts:
     """``preds`` or ``targets``, read one key at a time across the images."""
 
@@ -132,9 +138,7 @@ class _Dicts:
         boxes, areas = None, np.full(len(self.labels), np.nan)
         # Beside IoUs, boxes only give areas, and rotated ones, of five numbers, are none of our business.
         if need_boxes or all(
-            np.shape(each.get("boxes", 0))[1:] == (4,)
-            for each, n in zip(self._dicts, self.counts, strict=True)
-            if n
+            _are_boxes(each.get("boxes")) for each, n in zip(self._dicts, self.counts, strict=True) if n
         ):
             boxes = self._boxes(box_format)
             areas = boxes[2] * boxes[3]

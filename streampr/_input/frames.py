@@ -19,6 +19,11 @@ def in_order(value: Any, names: Sequence[Any], name: str) -> Any:
     own = column_names(value)
     if own is None or own == list(names) or len(own) != len(names) or set(own) != set(names):
         return value
+    if type(getattr(value, "columns", None)).__name__ == "RangeIndex":
+        raise InputValueError(
+            f"{name} has pandas' default column numbers, and the classes are {list(names)!r:.200}: to say "
+            "which is which, name its columns, or pass an array to pair them by position"
+        )
     places = {column: place for place, column in enumerate(own)}
     if len(places) < len(own):
         raise InputValueError(

@@ -14,6 +14,7 @@ from .._histogram import Floats, grid
 from .._measures import ranking
 from .arrays import Source
 from .batch import OMITTED, Batch, Rules
+from .frames import column_names, in_order
 from .groups import NO_GROUP, GroupNumbers
 from .labels import BinaryLabels
 from .options import Options, whole_number
@@ -123,15 +124,20 @@ def query_batch(
     mask: Any = None,
     unretrieved: Any = None,
 ) -> QueryBatch:
+    if names := column_names(y_true):
+        y_score, mask = in_order(y_score, names, "y_score"), in_order(mask, names, "mask")
     try:
-        labels, scores = labels_source(y_true), Source.of(y_score, "y_score")
+        scores = Source.of(y_score, "y_score")
+        labels = labels_source(
+            y_true, scores.shape[1] if len(scores.shape) == 2 and 1 not in scores.shape else None
+        )
     except InputValueError as error:
         raise InputValueError(
             f"{error} (pad queries of different lengths and pass mask=, or pass flat rows with query=)"
         ) from None
     batch = Rules(options).batch(labels, scores)
     if mask is not None:
-        _apply_mask(labels, Source(mask, "mask"))
+        _apply_mask(labels, labels_source(mask, name="mask"))
     axes = [length for length in labels.shape if length != 1]
     if len(axes) > 2:
         raise InputValueError(f"y_true has shape {labels.shape}: pass one query, or (queries, documents)")
@@ -207,7 +213,13 @@ def _by_id(source: Source, labels: Source) -> tuple[Integers, Integers | None, N
 
 
 def _for_each(values: Any, name: str, found: QueryBatch) -> Any:
-    """A mapping by the ids of the queries, as a list in their order."""
+    """A mapping by the ids of the queries, or a pandas series by them, as a list in their order."""
+    if found.ids is not None and hasattr(values, "iloc") and values.ndim == 1:
+        is_numbered = type(values.index).__name__ == "RangeIndex"
+        if not is_numbered or set(values.index) >= set(found.ids):
+            if not values.index.is_unique:
+                raise InputValueError(f"{name} has a query twice in its index: it needs one value for each")
+            values = values.to_dict()
     if not isinstance(values, Mapping):
         return values
     if found.ids is None:

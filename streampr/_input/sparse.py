@@ -6,14 +6,14 @@ Only the portion that is being read is ever dense.
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Set, Sized
+from collections.abc import Iterable, Mapping, Set, Sized
 from itertools import chain
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._errors import InputTypeError, InputValueError
+from .._errors import InputValueError
 from .arrays import Source
 
 
@@ -36,10 +36,10 @@ class SparseSource(Source):
         return cells
 
 
-def labels_source(y_true: Any, columns: int | None = None) -> Source:
+def labels_source(y_true: Any, columns: int | None = None, name: str = "y_true") -> Source:
     """``y_true`` in any form. Lists of indices are taken only where the number of ``columns`` is known."""
     if type(y_true) is np.ndarray and y_true.dtype != object:
-        return Source(y_true, "y_true")
+        return Source(y_true, name)
     scipy, torch = sys.modules.get("scipy.sparse"), sys.modules.get("torch")
     if scipy and scipy.issparse(y_true) and y_true.ndim == 2:
         rows = y_true.tocsr(copy=True)
@@ -57,7 +57,7 @@ def labels_source(y_true: Any, columns: int | None = None) -> Source:
             (cells.shape[0], cells.shape[1]), row * cells.shape[1] + column, values.read(0, values.size)
         )
     found = _from_indices(y_true, columns) if columns and not isinstance(y_true, Source) else None
-    return found or Source.of(y_true, "y_true")
+    return found or Source.of(y_true, name)
 
 
 def _from_indices(y_true: Any, columns: int) -> Source | None:
@@ -79,8 +79,9 @@ def _from_indices(y_true: Any, columns: int) -> Source | None:
     indices = np.array(
         list(chain.from_iterable(row.tolist() if hasattr(row, "tolist") else row for row in rows))
     )
-    if len(indices) and (indices.dtype.kind not in "iu" or indices.ndim > 1):
-        raise InputTypeError(
+    is_whole = not len(indices) or (indices.dtype.kind in "iu" and indices.ndim == 1)
+    if not is_whole or any(isinstance(row, Mapping) for row in rows):
+        raise InputValueError(
             f"y_true's rows must be {columns:,} labels each, or else whole numbers: the indices of the labels"
         )
     numbers = np.arange(len(rows), dtype=np.int64).repeat(lengths)

@@ -23,14 +23,17 @@ _AT_ONCE = 1024
 
 
 def exact_sums(values: Floats) -> tuple[tuple[int, ...], tuple[int, ...]]:
-    """The sum of each column, and of its squares. A value is cut into parts of 43 bits."""
+    """The sum of each column, and of its squares. A value is cut into parts of 43 bits.
+
+    Squares are rounded up, so that values too small to show cannot pass for having no spread.
+    """
     sums, squares = [0] * values.shape[1], [0] * values.shape[1]
     for start in range(0, len(values), _AT_ONCE):
         rest = values[start : start + _AT_ONCE]
         parts = np.empty((4, *rest.shape))
         with np.errstate(under="ignore"):
             np.multiply(rest, 2.0**43, out=parts[2])
-            np.rint(np.multiply(parts[2], rest, out=parts[3]), out=parts[3])
+            np.ceil(np.multiply(parts[2], rest, out=parts[3]), out=parts[3])
         for whole, scale in zip(parts[:2], (2.0**43, 2.0**42), strict=True):
             parts[2] -= np.floor(parts[2], out=whole)
             parts[2] *= scale
@@ -56,9 +59,9 @@ def _interval(total: int, squares: int, count: int, confidence: float, least: fl
     if least < 0:  # differences, of which an unseen one is taken to be no larger than those seen
         reach = max(reach, unseen * math.sqrt(squares / SQUARE_UNIT / count))
         return Interval(max(mean - reach, least), min(mean + reach, 1.0))
-    return Interval(
-        max(mean - max(reach, unseen * mean), 0.0), min(mean + max(reach, unseen * (1 - mean)), 1.0)
-    )
+    # The values above 0 say how high an unseen one may be.
+    high = min(squares / SQUARE_UNIT / (total / UNIT), 1 - mean) if total else 1.0
+    return Interval(max(mean - max(reach, unseen * mean), 0.0), min(mean + max(reach, unseen * high), 1.0))
 
 
 def mean_interval(total: int, squares: int, count: int, confidence: float) -> Interval:

@@ -132,6 +132,11 @@ def test_named_classes_order_a_frame_and_may_be_numbers():
     assert named == fed(MulticlassPRAccumulator(3), LABELS, SCORES)
 
 
+def test_default_column_numbers_are_not_taken_for_classes():
+    with pytest.raises(InputError, match="default column numbers"):
+        MulticlassPRAccumulator(classes=[1, 0]).update([1, 0], pd.DataFrame([[0.9, 0.1], [0.2, 0.8]]))
+
+
 def test_only_what_is_new_takes_a_new_format_version():
     assert MulticlassPRAccumulator(3).to_bytes()[6] == 1
     assert MulticlassPRAccumulator(classes=NAMES).to_bytes()[6] == 2

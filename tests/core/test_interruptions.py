@@ -91,7 +91,7 @@ ranking = streampr.RankingAccumulator()
 def feed(accumulator):
     while True:
         accumulator.update(labels, scores)
-for accumulator in (one, rolling, ranking):
+for accumulator in (one, rolling, ranking, *(streampr.PRAccumulator() for _ in range(4))):
     accumulator.update(labels, scores)
     threading.Thread(target=feed, args=[accumulator], daemon=True).start()
 for _ in range(5):

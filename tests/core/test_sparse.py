@@ -70,6 +70,7 @@ def test_a_large_batch_is_never_dense():
         ([[0, 1, 0], [1, 0, 0]], "neither 9 labels"),
         ([[0, 1], [1, 0]], "neither 9 labels"),
         ([["a"], []], "whole numbers"),
+        ([{0: 1, 1: 0}, {3: 1}], "whole numbers"),
         (sparse.csr_array(np.eye(2, 8)), "shape"),
         (sparse.csr_array(np.eye(2, 9) * 2), "y_true is 2.* at row 0, column 0"),
     ],

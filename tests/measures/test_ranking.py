@@ -295,3 +295,30 @@ def test_the_second_format(name):
     stored = streampr.load(ROOT / "tests" / "fixtures" / f"{name}.spr")
     expected = ranked([([0, 2, 1], [3, 2, 1])], ks=[2], graded=True)
     assert (stored if name == "ranking-v2" else stored["b"]).to_bytes() == expected.to_bytes()
+
+
+def test_a_difference_too_small_to_square_is_not_taken_as_sure():
+    labels, old = np.arange(5000) == 3000, -np.arange(5000.0)
+    pair = PairedRankingAccumulator(["old", "new"])
+    for query in range(30):
+        pair.update(labels, {"old": old, "new": old + 1.5 * labels * (query == 0)})
+    result = pair.compare("old", "new")
+    assert result.lower < 0 < result.difference and result.p_value > 0.3
+
+
+def test_pandas_pairs_by_name_and_sparse_forms_serve_as_labels_and_masks():
+    import pandas as pd
+    from scipy.sparse import csr_array
+
+    by_id = RankingAccumulator()
+    by_id.update([1, 0, 0, 1], [0.9, 0.1, 0.9, 0.1], pd.Series({"a": 10, "b": 1}), query=["b", "b", "a", "a"])
+    assert by_id.mean_average_precision() == pytest.approx(0.525)
+    rows = np.array([[1, 0, 0], [0, 1, 0]]), np.array([[2, 3, 1], [1, 2, 3]]), np.eye(2, 3, 1, bool)
+    labels, scores, mask = (pd.DataFrame(each, columns=list("abc")) for each in rows)
+    for y_true, y_score, seen in (
+        (labels, scores[list("bca")], mask[list("cab")]),
+        ([{0}, {1}], rows[1], csr_array(rows[2])),
+    ):
+        acc = RankingAccumulator()
+        acc.update(y_true, y_score, mask=seen)
+        assert (acc.mean_average_precision(), acc.n_queries) == (1, 2)
