@@ -58,7 +58,7 @@ def test_states_are_shown_and_merged(run):
     for name, part in ("a", slice(6)), ("b", slice(6, None)):
         write(*as_coco(preds[part], targets[part]))
         assert run(f"{EVAL} --max-bins 1024 --save {name}").status == 0
-    whole = fed(preds, targets)
+    whole = fed(preds, targets, max_bins=1024)
     assert run("merge a b -o sum").status == 0 and streampr.load("sum") == whole
     assert run("show sum --json").records[0].items() >= whole.summary().items()
     assert len(run("show a b").out.splitlines()) == 3

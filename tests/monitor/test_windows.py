@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from streampr._accumulators import from_states, state_of
 from streampr.monitor import OVERFLOW, Monitor
 from tests.monitor.common import DAY, HOUR, T0, counted, nonzero, on_both
 from tests.oracle import average_precision_score
@@ -44,7 +45,9 @@ def test_large_windows_lie_within_their_bounds(opened, pane, weighted):
     window = monitor.window()
     lower, upper = window.average_precision_bounds()
     assert lower <= average_precision_score(y, score, sample_weight=weight) <= upper
-    assert window.average_precision() == pytest.approx(
+    # Learned points refine the bins of the plain accumulator.
+    plain = from_states(type(window), [state_of(window).plain()])
+    assert plain.average_precision() == pytest.approx(
         counted(y, score, weight, 256).average_precision(), 1e-12
     )
     assert window.score_dtype == np.float32

@@ -152,7 +152,7 @@ def test_a_fault_of_ours_skips_no_message_and_stalls_no_other(tmp_path, cluster,
             assert "r/0: an internal error" in eventually(lambda: error(service))
             cluster.send("p", [{"id": 1, "score": 0.5}])
             eventually(lambda: counter(service, "predictions"))
-            assert "a bug" in error(service) and caplog.text.count("Traceback") in (1, 2)
+            assert "a bug" in error(service) and sum(bool(each.exc_info) for each in caplog.records) in (1, 2)
             patch.undo()
             eventually(lambda: counter(service, "labelled_rows") == 2 and error(service) is None)
             assert counter(service, "set_aside_messages") == 0
