@@ -103,7 +103,7 @@ def _list_folder(root: str, note: Note) -> list[InputFile]:
 @contextmanager
 def explained(source: str, form: str, *others: type[Exception]) -> Iterator[None]:
     """A library's complaint about a file as the file's fault."""
-    complaints = (*_COMPLAINTS, *others)
+    complaints: tuple[type[Exception], ...] = (*_COMPLAINTS, *others)
     try:
         yield
     except complaints as error:

@@ -82,5 +82,5 @@ def note_for_many(ap: Floats, names: Sequence[object] | None, adaptive: bool) ->
         f"For {wide:,} of {len(widths):,} the bounds are more than {WIDE_AMONG_MANY:g} wide, as scores share "
         f"bins. The widest are those of {names[worst] if names else worst!r:.80}: {ap[1, worst]:.4g} to "
         f"{ap[2, worst]:.4g}. "
-        + ("Raise max_bins." if adaptive else "Pass adaptive=True, or raise max_bins.")
+        + ("Raise max_bins." if adaptive else "Raise max_bins or, if scores crowd, pass adaptive=True.")
     )
