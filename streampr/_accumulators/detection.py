@@ -93,7 +93,7 @@ class DetectionAccumulator(Displayed, Mergeable):
         box_format: boxes.BoxFormat = "xyxy",
         iou_thresholds: Sequence[float] | float | None = None,
         max_detections: Sequence[int] | int = (1, 10, 100),
-        max_bins: int | None = 2048,
+        max_bins: int | None = 1536,
     ) -> None:
         if box_format not in boxes.BOX_FORMATS:
             raise InputValueError(f"box_format is {box_format!r}: it must be 'xyxy', 'xywh' or 'cxcywh'")

@@ -89,7 +89,7 @@ class Census(NamedTuple):
 
 
 def budgets(max_bins: int | None) -> list[int | None]:
-    return [max_bins and max(max_bins * eighths // 8, MIN_BINS) for eighths in (8, 24, 1, 6)]
+    return [max_bins and max(max_bins * sixths // 6, MIN_BINS) for sixths in (6, 24, 1, 4)]
 
 
 def widths(thresholds: int) -> list[int]:

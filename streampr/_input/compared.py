@@ -7,12 +7,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from .._errors import InputValueError
-from .._measures import jackknife
 from .options import real_number
 
 
 def checked_thresholds(metric: Any, threshold: Any, names: Sequence[str]) -> list[float | None]:
     """The threshold of each of these models, from one for all or a dict. None if the metric takes none."""
+    from .._measures import jackknife  # which ``import streampr`` need not wait for
+
     metrics = (*jackknife.RANKING_METRICS, *jackknife.THRESHOLD_METRICS)
     if not (isinstance(metric, str) and metric in metrics):
         raise InputValueError(f"metric is {metric!r:.80}: it must be one of {', '.join(map(repr, metrics))}")

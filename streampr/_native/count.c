@@ -38,7 +38,7 @@ static size_t raw_limit(const Column *column, const Rules *rules) {
 
 static size_t room_to_keep(const Column *column, const Rules *rules) {
     const size_t n = column->bins.n, limit = waiting_limit(column, rules);
-    return rules->n_columns == 1 ? MAX(limit + 64, 2 * n) : limit + MIN(n, 256);
+    return rules->n_columns == 1 ? MAX(limit + 64, 2 * n) : limit + MIN(n / 16, 256);
 }
 
 static bool make_waiting_room(Column *column, const Rules *rules, size_t rows) {
@@ -59,7 +59,9 @@ static bool make_raw_room(Column *column, const Rules *rules, size_t rows) {
     const size_t ample = needed < 2 * RAW_SAMPLE                 ? 2 * raw->capacity
                          : needed > 4 * RAW_SAMPLE && affordable ? 16 * needed
                                                                  : 4 * MAX(raw->capacity, rows);
-    return raw_resize(raw, MAX(needed, MIN(ample, most)));
+    /* Thousands of short columns are cheap to move, and their spare room would add up. */
+    const size_t wanted = rules->n_columns > 4096 && most <= 8192 ? needed + needed / 8 : ample;
+    return raw_resize(raw, MAX(needed, MIN(wanted, most)));
 }
 
 bool column_reserve(Column *column, const Rules *rules, const Batch *batch) {
@@ -104,8 +106,9 @@ static void plan_table(Column *column, const Rules *rules, Demand demand) {
     column->missed_since_plan = 0;
     if (column->rows < TABLE_AFTER_ROWS || column_is_over(column, rules))
         return;
-    /* Where the columns' budgets add up to more than the default, so may their tables. */
-    const size_t share = MAX(TABLE_BYTES / rules->n_columns, 5 * MIN(rules->max_bins, 65536));
+    /* Many columns get tables in proportion to their budgets, which by default comes to TABLE_BYTES too. */
+    const size_t by_budget = 5 * MIN(rules->max_bins, 65536);
+    const size_t share = rules->n_columns >= 64 && by_budget ? by_budget : TABLE_BYTES / rules->n_columns;
     const size_t most = MIN(share, 96 * column->bins.n);
     demand.max_bytes = rules->max_bins && rules->max_bins < most / 48 ? 48 * rules->max_bins : most;
     demand.split_bytes = MIN(share, SPLIT_BYTES);

@@ -49,7 +49,7 @@ class MeanAveragePrecision(AccumulatorMetric):
         average: Literal["macro", "micro"] = "macro",
         backend: str = "pycocotools",
         *,
-        max_bins: int | None = 2048,
+        max_bins: int | None = 1536,
         **kwargs: Any,
     ) -> None:
         if iou_type not in ("bbox", "segm", ("bbox",), ("segm",)):
