@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 _MAX_THRESHOLDS = 100
+_SETTLE_EVERY = 2048
 _COCO_THRESHOLDS = tuple(np.linspace(0.5, 0.95, 10).tolist())
 _SIZES = ("small", "medium", "large")
 
@@ -144,6 +145,10 @@ class DetectionAccumulator(Displayed, Mergeable):
             for histogram, width in zip(histograms, counting.widths(len(self.iou_thresholds)), strict=True):
                 histogram.grow(len(census.labels) * width)
             self._counts.add(rows, census._replace(dtype=dtypes.join(census.dtype, dtype)))
+            # Left alone, thousands of columns would each fill their room for waiting rows.
+            if census.images % _SETTLE_EVERY < images.n_images and census.images > 4 * _SETTLE_EVERY:
+                for histogram in histograms:
+                    histogram.measures()
 
     @property
     def iou_thresholds(self) -> tuple[float, ...]:
