@@ -106,6 +106,7 @@ def test_order_batching_sharding_and_kernel_leave_no_trace(use_kernel, names):
     assert total.copy().merge(GroupedPRAccumulator()).summary() == expected.summary()
 
 
+@pytest.mark.torch
 def test_containers_and_spellings_of_a_group():
     pd, pl, pa, torch = need("pandas"), need("polars"), need("pyarrow"), need("torch")
     ids, text = [7, 7, 2, 2, 7, 2], ["é", "é", "B", "B", "é", "B"]

@@ -71,6 +71,7 @@ def test_every_type_of_score_and_label(both, task):
         assert both(maker(task, 5), feed) <= 1, (scores, labels)
 
 
+@pytest.mark.torch
 def test_every_float16_and_bfloat16(both):
     torch, ml_dtypes = need("torch"), need("ml_dtypes")
     bits, labels = np.arange(2**16, dtype=np.uint16), np.arange(2**16) % 2
@@ -198,6 +199,7 @@ def test_short_batches_that_are_put_off(both, monkeypatch, task, threads):
 # Tensors
 
 
+@pytest.mark.torch
 def test_tensors_are_read_as_torch_reads_them(both):
     torch = need("torch")
     y, s = map(torch.from_numpy, rows("binary", 600))
@@ -217,6 +219,7 @@ def test_tensors_are_read_as_torch_reads_them(both):
 
 @pytest.mark.parametrize("task", ["multiclass", "multilabel"])
 @pytest.mark.parametrize("places", [(30, 40), (3,), (1, 1)])
+@pytest.mark.torch
 def test_classes_on_the_second_axis(both, task, places):
     torch = need("torch")
     y, s = map(torch.from_numpy, rows(task, 6 * np.prod(places), 19))
