@@ -14,7 +14,7 @@ import sys
 from collections.abc import Sequence
 from itertools import takewhile
 
-from .._histogram import KERNEL
+from .._histogram import KERNEL, WHY_NUMPY
 from .._version import __version__
 from . import compare, evaluate, monitoring, states
 from .console import say
@@ -32,11 +32,22 @@ _FIRST_FLAGS = {
 }
 
 
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print(f"streampr {__version__} ({KERNEL} kernel)", flush=True)
+        parser.exit(message=WHY_NUMPY and WHY_NUMPY + "\n")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="streampr", description="Precision-recall curves and average precision, in bounded memory."
     )
-    parser.add_argument("--version", action="version", version=f"streampr {__version__} ({KERNEL} kernel)")
+    parser.add_argument(
+        "--version",
+        action=_Version,
+        nargs=0,
+        help="show the version, the kernel, and why if it is not the C one",
+    )
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for module in (evaluate, compare, states, monitoring):
         module.register(subparsers)

@@ -4,9 +4,9 @@ from .dtypes import SCORE_DTYPES, ScoreDtype
 from .envelope import FormatError, Reader, require
 from .grid import Floats, Keys
 from .histogram import Histogram, Rows, merge_states
+from .kernel import KERNEL, WHY_NUMPY
 from .numpy_store import NEGATIVE, OMITTED, POSITIVE, SKIPPED
 from .state import MAX_BINS, MAX_OMITTED, MAX_PINS, MAX_WEIGHT, MIN_BINS, Squares, State, check_total
-from .store import KERNEL
 from .subtract import subtract
 
 __all__ = [
@@ -21,6 +21,7 @@ __all__ = [
     "POSITIVE",
     "SCORE_DTYPES",
     "SKIPPED",
+    "WHY_NUMPY",
     "Floats",
     "FormatError",
     "Histogram",

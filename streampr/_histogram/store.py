@@ -10,15 +10,14 @@ A store holds one histogram for each column. Every call is all or nothing. Its o
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .grid import Floats, Keys
+from .kernel import NATIVE
 from .numpy_store import NumpyStore
 
 #: A level, and buffers of keys, positives and negatives.
@@ -144,29 +143,7 @@ class Store(Protocol):
         """A copy without rows."""
 
 
-#: Unless OMP_NUM_THREADS asks for more. Memory, not cores, sets the pace beyond this.
-_MOST_CORES = 8
-
-
-def _load_native() -> ModuleType | None:
-    choice = os.environ.get("STREAMPR_KERNEL", "")
-    if choice not in ("", "c", "numpy"):
-        raise ValueError(f"STREAMPR_KERNEL is {choice!r}: set it to 'c' or 'numpy', or unset it")
-    if choice == "numpy":
-        return None
-    try:
-        import streampr._kernel as kernel
-    except ImportError:
-        if choice == "c":
-            raise
-        return None
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    kernel.set_cores(min(cores or 1, _MOST_CORES))
-    return kernel
-
-
-native = _load_native()
-KERNEL = "C" if native else "NumPy"
+native = NATIVE
 
 #: Takes the number of columns, the bin budget (0 for none), the pins' grid points, and whether to hold.
 new_store: Callable[[int, int, Keys, bool], Store] = native.Store if native else NumpyStore

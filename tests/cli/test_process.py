@@ -10,7 +10,7 @@ import sys
 import pytest
 
 import streampr
-from streampr._histogram.store import KERNEL
+from streampr._histogram import KERNEL
 
 COMMAND = [sys.executable, "-m", "streampr"]
 CSV = "label,score,g\n1,0.9,é\n0,0.6,é\n1,0.3,é\n".encode()
