@@ -37,7 +37,7 @@ def check_magic(start: bytes) -> None:
         raise FormatError("not a streampr state: expected the bytes that to_bytes() or save() wrote")
 
 
-def unpack(data: bytes) -> tuple[dict[str, Any], Reader]:
+def unpack(data: bytes, max_header: int = _MAX_HEADER) -> tuple[dict[str, Any], Reader]:
     check_magic(data)
     require(len(data) >= _PREFIX.size + 4, f"it is cut short at {len(data)} bytes")
     _, version, length, header_length = _PREFIX.unpack_from(data)
@@ -50,7 +50,7 @@ def unpack(data: bytes) -> tuple[dict[str, Any], Reader]:
     require(length == len(data), f"it has {len(data)} bytes and should have {length}")
     content = memoryview(data)[:-4]
     require(struct.pack("<I", zlib.crc32(content)) == data[-4:], "its checksum does not match")
-    require(header_length <= _MAX_HEADER, "its header is too long")
+    require(header_length <= max_header, "its header is too long")
     reader = Reader(content[_PREFIX.size :])
     text = bytes(reader.take(header_length))
     try:
