@@ -1,58 +1,58 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""Every example in the manual runs and prints what its page shows. ``pages.py`` has the conventions."""
 
-import os
 import re
 import subprocess
 import sys
 
 import pytest
 
-from tests.support import ROOT, unavailable
+from tests.project.pages import FENCE, blocks, run_page
+from tests.support import ROOT, need
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^(<!-- not run: .*-->\n+)?```python\n((?s:.*?))^```", re.MULTILINE)
-
-
-def examples(page):
-    return [code for skipped, code in BLOCK.findall(page.read_text(encoding="utf-8")) if not skipped]
+OUTSIDE = sorted(ROOT.glob("*.md"))
+PAGES = [*OUTSIDE, *sorted((ROOT / "docs").rglob("*.md"))]
 
 
-def run_script(script, folder):
-    environment = {**os.environ, "MPLBACKEND": "Agg", "KERAS_BACKEND": "torch"}
-    run = subprocess.run(
-        [sys.executable, script], cwd=folder, env=environment, capture_output=True, text=True
-    )
-    if run.returncode and (missing := re.search(r"No module named '(?!streampr)(\w+)", run.stderr)):
-        unavailable(missing[1])
-    assert run.returncode == 0, run.stderr[-3000:]
-    return run.stdout
+def name(page):
+    return page.relative_to(ROOT).as_posix().removeprefix("docs/")
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in PAGES if any(blocks(page))], ids=name)
 def test_the_examples_of_a_page_run_in_order(page, tmp_path):
-    (tmp_path / "page.py").write_text("\n".join(examples(page)), encoding="utf-8")
-    run_script("page.py", tmp_path)
+    run_page(page, tmp_path)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_to_files_and_headings(page):
-    for path, anchor in re.findall(
-        r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", re.sub(r"(?s)```.*?```", "", page.read_text("utf-8"))
-    ):
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("```python\n1 / 0\n```", "ZeroDivisionError"),
+        ("```python\nprint(0.51)\n```\n```text\n0.5\n```", "but prints:\n *0.51"),
+        ("```sh\nfalse && true\ntrue\n```", "line 1 failed"),
+        ("```sh\ntrue\n```\n```sh\nfalse | cat\n```", "line 4 failed"),
+        ("```text\n0.5\n```", "output of nothing"),
+        ("```bash\ntrue\n```", "nothing runs"),
+    ],
+)
+def test_a_wrong_example_fails(text, complaint, tmp_path):
+    (tmp_path / "page.md").write_text(text)
+    with pytest.raises(AssertionError, match=complaint):
+        run_page(tmp_path / "page.md", tmp_path)
+
+
+@pytest.mark.parametrize("page", OUTSIDE, ids=name)
+def test_links_into_the_manual_lead_to_files_and_headings(page):
+    """MkDocs checks the links inside it."""
+    prose = FENCE.sub("", page.read_text("utf-8"))
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
-            assert anchor in [
-                re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings
-            ]
-
-
-def test_the_readme_lists_every_page():
-    readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings]
 
 
 def test_the_main_job_agrees_with_scikit_learn(tmp_path):
-    ours, theirs = re.findall(r"AP: +(\S+)", run_script(ROOT / "examples" / "train_digits.py", tmp_path))
+    need("sklearn")
+    command = [sys.executable, ROOT / "examples" / "train_digits.py"]
+    ours, theirs = re.findall(r"AP: +(\S+)", subprocess.check_output(command, cwd=tmp_path, text=True))
     assert ours == theirs and float(ours) > 0.8
