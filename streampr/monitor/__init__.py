@@ -1,7 +1,9 @@
-"""Monitoring in production: windows of event time, labels that come late, slices, alerts and drift.
+"""Monitor models in production: precision and recall over time and by slice, late labels, alerts and drift.
 
-Names that are imported here and are not in ``__all__`` serve the layers above, and are not public.
+Start with `Monitor`. `OVERFLOW` is the slice value of the rows that exceed its `max_slices`.
 """
+
+# Names that are imported here and are not in __all__ serve the layers above, and are not public.
 
 import copyreg as _copyreg
 

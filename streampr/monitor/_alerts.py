@@ -14,8 +14,9 @@ from ._references import keep_reference
 from ._reports import Report, times
 from ._rules import AlertRule
 from ._settings import Settings
-from ._storage import Storage, View
+from ._storage import Storage
 from ._verdicts import CANNOT_JUDGE, FIRING, LABELS_STALLED, NOT_ENOUGH_DATA, judge, obstacles
+from ._view import View
 from ._watch import Watch, rule_in_panes
 
 MAX_RULES = 1_000
@@ -67,40 +68,27 @@ def public(status: Report, in_force: list[Report]) -> Report:
     return {**shown, **lacking, **shown, "silenced_until": silences.silenced_until(status, in_force)}
 
 
-class Alerts:
-    def __init__(self, storage: Storage, rules: tuple[AlertRule, ...]) -> None:
-        self._storage, self.rules = storage, rules
+def keep_references(rules: tuple[AlertRule, ...], view: View, horizon: int) -> None:
+    for rule in rules:
+        if period := rule_in_panes(rule, view.catalog.settings.pane)[1]:
+            keep_reference(view, period, horizon)
+            if period.by:  # drift() and estimate() ask for the slices together
+                keep_reference(view, period._replace(by=()), horizon)
 
-    def keep_references(self, view: View, horizon: int) -> None:
-        for rule in self.rules:
-            if period := rule_in_panes(rule, view.catalog.settings.pane)[1]:
-                keep_reference(view, period, horizon)
-                if period.by:  # drift() and estimate() ask for the slices together
-                    keep_reference(view, period._replace(by=()), horizon)
 
-    def statuses(self, view: View, now: float) -> list[Report]:
-        in_force = silences.in_force(view, now)
-        return [
-            public(status, in_force)
-            for statuses in view.session.notes("alert").values()
-            for status in statuses
-        ]
-
-    def check(self, at: float, now: float) -> list[Report]:
-        """Judge every rule on a snapshot, and only then hold up writers to store and log the changes."""
-        with self._storage.snapshot(now) as view:
-            seen = view.session.notes("alert")
-            found = {
-                rule.name: _check_rule(view, rule, seen.get(rule.name, []), at, now) for rule in self.rules
-            }
-        events = []
-        with self._storage.writing(exclusive=True) as view:
-            stored, in_force = view.session.notes("alert"), silences.in_force(view, now)
-            for name in {**found, **stored}:
-                # Otherwise another check came between, and has told of the same changes.
-                if stored.get(name) == seen.get(name):
-                    events += _record(view, name, stored.get(name, []), found.get(name), in_force, now)
-        return events
+def check(storage: Storage, rules: tuple[AlertRule, ...], at: float, now: float) -> list[Report]:
+    """Judge every rule on a snapshot, and only then hold up writers to store and log the changes."""
+    with storage.snapshot(now) as view:
+        seen = view.session.notes("alert")
+        found = {rule.name: _check_rule(view, rule, seen.get(rule.name, []), at, now) for rule in rules}
+    events = []
+    with storage.writing(exclusive=True) as view:
+        stored, in_force = view.session.notes("alert"), silences.in_force(view, now)
+        for name in {**found, **stored}:
+            # Otherwise another check came between, and has told of the same changes.
+            if stored.get(name) == seen.get(name):
+                events += _record(view, name, stored.get(name, []), found.get(name), in_force, now)
+    return events
 
 
 def _identity(status: Report) -> tuple[Any, ...]:

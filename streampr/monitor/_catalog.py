@@ -19,8 +19,7 @@ from .._input import Label
 from ._accounts import COUNTERS, Accounts, Labelling, Stamps
 from ._backend import Damage, Session, formats
 from ._columns import Combination, Slices
-from ._models import OVERFLOWED
-from ._models import Model as Model
+from ._models import OVERFLOWED, Model
 from ._settings import Settings
 from ._sums import Binning
 

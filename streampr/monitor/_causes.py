@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import pairwise
 
 import numpy as np
 
 from .._histogram import Floats, merge_states
 from .._measures import causes, defined
-from ._columns import Where
 from ._ranges import Range
 from ._references import Period, read_reference
 from ._reports import Report
-from ._samples import Sample, Values, read_samples
+from ._samples import Sample, Scope, Values
 from ._times import spell_time
 from ._watch import Evidence, Watch
 
@@ -26,11 +25,18 @@ _LEADING = 3
 _EXCESS = 0.1
 
 
-def contributions(
-    slices: Mapping[Values, Sample],
-    reference: Mapping[Values, Sample],
-    metric: str = "average_precision",
-    threshold: float | None = None,
+def changes_since(
+    slices: Mapping[Values, Sample], reference: Mapping[Values, Sample]
+) -> Iterator[tuple[float | None, float | None, float | None]]:
+    """Each slice's AP in the reference, its change since, and its contribution."""
+    regained = _contributions(slices, reference, "average_precision", None)
+    for (values, sample), contribution in zip(slices.items(), regained, strict=True):
+        former = reference[values].value() if values in reference else math.nan
+        yield defined(former), defined(sample.value() - former), defined(contribution)
+
+
+def _contributions(
+    slices: Mapping[Values, Sample], reference: Mapping[Values, Sample], metric: str, threshold: float | None
 ) -> list[float]:
     """What the slices together would regain if each were as in the reference. The mean over the classes."""
     if not (slices and reference):
@@ -51,10 +57,10 @@ def contributions(
 
 def cause_of(watch: Watch, values: Values, evidence: Evidence, limit: float) -> Report:
     """For an alert that fires."""
-    where, steps = watch.where(values), _steps(watch, evidence)
+    scope, steps = watch.scope(values), _steps(watch, evidence)
     if not steps:
         return NO_CAUSE
-    figures, sizes = _series(watch, where, steps, evidence)
+    figures, sizes = _series(watch, scope, steps, evidence)
     if watch.rule.metric == "n_predictions":
         limit *= (steps[0][1] - steps[0][0]) / watch.panes
     sign = 1 if watch.rule.ceiling is None else -1
@@ -64,8 +70,8 @@ def cause_of(watch: Watch, values: Values, evidence: Evidence, limit: float) -> 
         words.append(f"It began about {spell_time(onset * watch.pane)}.")
     if watch.needs_labels and watch.rule.baseline is None:
         before = None if onset is None else (steps[0][0], min(onset, watch.span[0]))
-        names = [name for name in watch.model.slice_values() if name not in where or len(where[name]) > 1]
-        found = (_leading(watch, where, name, before) for name in names)
+        names = [name for name in watch.model.slice_values() if len(scope.where.get(name, ())) != 1]
+        found = (_leading(watch, scope, name, before) for name in names)
         leading = max(found, key=lambda each: each[0], default=(0.0, []))[1]
     if leading:
         slices = ((*pair, each["contribution"]) for each in leading for pair in each["slice"].items())
@@ -86,7 +92,7 @@ def _steps(watch: Watch, evidence: Evidence) -> list[Range]:
     return [step for step in pairwise(range(stop - _ONSET_STEPS * width, stop + 1, width)) if step[1] > first]
 
 
-def _series(watch: Watch, where: Where, steps: list[Range], evidence: Evidence) -> Floats:
+def _series(watch: Watch, scope: Scope, steps: list[Range], evidence: Evidence) -> Floats:
     """Each step's figure, and how much it counts."""
 
     def read(sample: Sample) -> tuple[float, float]:
@@ -96,7 +102,7 @@ def _series(watch: Watch, where: Where, steps: list[Range], evidence: Evidence) 
         return figure, sample.coverage.predictions if evidence.reference else 1
 
     def of_model(name: str) -> Floats:
-        return np.array(list(map(read, watch.series(watch.view.catalog.find(name), where, steps))), float).T
+        return np.array(list(map(read, scope.of_model(name).series(steps))), float).T
 
     series = of_model(watch.rule.model)
     if watch.rule.baseline is not None:
@@ -104,21 +110,18 @@ def _series(watch: Watch, where: Where, steps: list[Range], evidence: Evidence) 
     return series
 
 
-def _leading(watch: Watch, where: Where, name: str, before: Range | None) -> tuple[float, list[Report]]:
+def _leading(watch: Watch, scope: Scope, name: str, before: Range | None) -> tuple[float, list[Report]]:
     """The few values of one slice name that explain more than their share, and how far the first stands out.
 
     They are held to the rule's reference or, without one that can still be read, to the time before.
     """
-    view, model, measured = watch.view, watch.model, (watch.rule.metric, watch.rule.threshold)
+    (view, model, where, _), measured = scope, (watch.rule.metric, watch.rule.threshold)
     then = watch.period and read_reference(view, watch.period._replace(where=where, by=(name,)), watch.names)
     then = then or (before and read_reference(view, Period(model.name, before, where, (name,)), watch.names))
     if not then:
         return 0.0, []
-    groups = model.groups(where, (name,))
-    now = dict(
-        zip(groups, read_samples(view, model, groups.values(), [watch.span], watch.names), strict=True)
-    )
-    parts = np.nan_to_num(contributions(now, then, *measured))
+    now = dict(scope.slices((name,), watch.span))
+    parts = np.nan_to_num(_contributions(now, then, *measured))
     if not parts.sum() > 0:
         return 0.0, []
     sizes = np.array([sample.labelled[0].total() for sample in now.values()])

@@ -28,6 +28,8 @@ _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 IdArray = NDArray[Any]
 #: Pairs of a slice name and its value, by name. A missing value has no pair.
 Combination = tuple[tuple[str, str], ...]
+#: Slice names and their values, as the caller gives them and once checked.
+Filter = Mapping[str, Any] | None
 Where = dict[str, tuple[str, ...]]
 
 

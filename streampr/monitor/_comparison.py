@@ -12,11 +12,10 @@ import numpy as np
 from .._errors import InputValueError
 from .._histogram import Floats, Histogram, Rows, ScoreDtype, State, merge_states
 from .._measures import Bounded, Counts, comparison, confidence, curve, defined, jackknife, shortfall
-from ._catalog import Model
+from ._models import Model
 from ._ranges import Range
 from ._reports import Report, times
-from ._samples import Sample, columns_of, nothing, read_samples, total_coverage
-from ._storage import View
+from ._samples import Sample, Scope, columns_of, nothing, total_coverage
 from ._view import Joined
 
 #: From this many groups of panes, Student's interval is within a tenth of the one that rows would give.
@@ -29,8 +28,8 @@ _JOINED_SHARE = 0.95
 _JOINED_BINS = 65_536
 
 
-class Contender(NamedTuple):
-    model: Model
+class _Side(NamedTuple):
+    scope: Scope
     slots: list[int]
     threshold: float | None
 
@@ -44,6 +43,8 @@ class Pairing(NamedTuple):
     paired: bool
     #: How the rows that were compared fall short of being the same.
     caveat: str | None = None
+    #: Why no difference between them would mean anything.
+    objection: str | None = None
 
 
 def check_comparable(baseline: Model, candidate: Model) -> None:
@@ -67,9 +68,9 @@ def _shared_runs(first: Model, second: Model, span: Range, block: int) -> list[R
     return runs
 
 
-def _read_runs(view: View, side: Contender, runs: list[Range], names: Sequence[str] | None) -> list[Sample]:
+def _read_runs(side: _Side, runs: list[Range]) -> list[Sample]:
     steps, wanted = list(pairwise(sorted({edge for run in runs for edge in run}))), set(runs)
-    samples = read_samples(view, side.model, [side.slots], steps, names)
+    samples = side.scope.read([side.slots], steps)
     return [sample for step, sample in zip(steps, samples, strict=True) if step in wanted]
 
 
@@ -161,59 +162,65 @@ def _macro(classes: list[jackknife.Jackknife], paired: bool) -> jackknife.Jackkn
     )
 
 
-def _in_shared_slices(
-    view: View, sides: tuple[Contender, Contender], span: Range
-) -> tuple[Contender, Contender] | None:
+def _in_shared_slices(sides: Sequence[_Side], span: Range) -> list[_Side] | None:
     """Without the slice values in which only one model has rows. None if there are none such."""
-    slots = [set(side.slots) for side in sides]
-    for place, side in enumerate(sides):
-        if side.slots == side.model.groups({})[()]:
-            slots[place] = set(side.model.slots.values())
-    dropped: list[set[int]] = [set(), set()]
-    for name in sides[0].model.slice_values().keys() & sides[1].model.slice_values().keys():
+    view, models = sides[0].scope.view, [side.scope.model for side in sides]
+    slots = [
+        set(model.slots.values() if side.slots == model.slots_in({}) else side.slots)
+        for side, model in zip(sides, models, strict=True)
+    ]
+    kept = list(map(set, slots))
+    for name in models[0].slice_values().keys() & models[1].slice_values().keys():
         with_rows = []
-        for side, own in zip(sides, slots, strict=True):
+        for model, own in zip(models, slots, strict=True):
             groups = {
-                value: sorted(own.intersection(some))
-                for value, some in side.model.groups({}, (name,)).items()
+                value: sorted(own.intersection(some)) for value, some in model.groups({}, (name,)).items()
             }
-            sums = view.panes.read(side.model, list(groups.values()), [span])
-            found = zip(groups.items(), sums, strict=True)
+            found = zip(groups.items(), view.panes.read(model, list(groups.values()), [span]), strict=True)
             with_rows.append({value: some for (value, some), total in found if total.coverage().predictions})
         for place, own_values in enumerate(with_rows):
             for value in own_values.keys() - with_rows[1 - place].keys():
-                dropped[place].update(own_values[value])
-    if not any(dropped):
+                kept[place].difference_update(own_values[value])
+    if kept == slots:
         return None
-    first, second = (
-        side._replace(slots=sorted(own - less)) for side, own, less in zip(sides, slots, dropped, strict=True)
-    )
-    return first, second
+    return [side._replace(slots=sorted(own)) for side, own in zip(sides, kept, strict=True)]
 
 
 def pair_up(
-    view: View,
-    sides: tuple[Contender, Contender],
+    candidate: Scope,
+    baseline: str,
     span: Range,
-    names: Sequence[str] | None,
     metric: str,
+    thresholds: Sequence[float | None],
     thrifty: bool = False,
 ) -> Pairing:
-    """``names`` are the classes to average over. ``thrifty`` searches the join only if panes cannot serve."""
-    first, second = sides
-    runs = _shared_runs(first.model, second.model, span, view.catalog.settings.block)
-    read = zip(runs, *(_read_runs(view, side, runs, names) for side in sides), strict=True)
+    """``thrifty`` searches the join only if panes cannot serve."""
+    scopes = candidate.of_model(baseline), candidate
+    sides = [_Side(scope, scope.slots, cut) for scope, cut in zip(scopes, thresholds, strict=True)]
+    pairing, tasks = _pair(sides, span, metric, thrifty), [each.view.tasks.of(each.model) for each in scopes]
+    if None in tasks or tasks[0] == tasks[1]:
+        return pairing
+    return pairing._replace(
+        objection=f"The models belong to different tasks, {tasks[0]!r} and {tasks[1]!r}, so they are "
+        "measured against different labels."
+    )
+
+
+def _pair(sides: Sequence[_Side], span: Range, metric: str, thrifty: bool) -> Pairing:
+    view, (first, second) = sides[0].scope.view, (side.scope.model for side in sides)
+    runs = _shared_runs(first, second, span, view.catalog.settings.block)
+    read = zip(runs, *(_read_runs(side, runs) for side in sides), strict=True)
     kept = [(run, pair) for run, *pair in read if all(each.coverage.predictions for each in pair)]
     shared = (kept[0][0][0], kept[-1][0][1]) if kept else None
-    columns = columns_of(first.model, names)
+    columns = columns_of(first, sides[0].scope.names)
     groups = [[pair[side] for _, pair in kept] for side in (0, 1)]
     samples = _sum(groups[0], len(columns)), _sum(groups[1], len(columns))
     panes = min(comparison.effective_number(np.array([each.n_positive for each in side])) for side in groups)
 
     fewer, more = sorted(each.coverage.predictions for each in samples)
     rows_differ = fewer < _JOINED_SHARE * more
-    if shared and fewer != more and (narrowed := _in_shared_slices(view, sides, shared)):
-        pairing = pair_up(view, narrowed, shared, names, metric, thrifty)
+    if shared and fewer != more and (narrowed := _in_shared_slices(sides, shared)):
+        pairing = _pair(narrowed, shared, metric, thrifty)
         return pairing._replace(
             caveat=pairing.caveat or "Only the slices that both models scored are compared."
         )
@@ -222,7 +229,7 @@ def pair_up(
     if shared and (rows_differ or panes < (_FEWEST_PANES if thrifty else _ENOUGH_PANES)):
         needed = _JOINED_SHARE * min(each.coverage.labelled for each in samples)
         if 0 < needed <= _MAX_JOINED:
-            joined = view.joined(first.model, first.slots, second.model, second.slots, shared, _MAX_JOINED)
+            joined = view.joined(first, sides[0].slots, second, sides[1].slots, shared, _MAX_JOINED)
         joined = joined if joined is not None and len(joined.labels) >= needed else None
     paired = joined is not None or panes >= _FEWEST_PANES
 
@@ -247,10 +254,24 @@ def pair_up(
     )
 
 
-def report(pairing: Pairing, models: tuple[str, str], metric: str, level: float, pane: int) -> Report:
+def compare(
+    candidate: Scope,
+    baseline: str,
+    span: Range,
+    metric: str,
+    thresholds: Sequence[float | None],
+    level: float,
+) -> Report:
+    catalog, models = candidate.view.catalog, (baseline, candidate.model.name)
+    catalog.find(baseline).check_names(tuple(candidate.where))
+    check_comparable(catalog.find(baseline), candidate.model)
+    pairing = pair_up(candidate, baseline, span, metric, thresholds)
     found = comparison.compare_models(models, *pairing.spreads, metric, level, "panes")
     difference = comparison.difference(*pairing.spreads)
-    notes, biased = [found.note, pairing.caveat], any(sample.bias for sample in pairing.samples)
+    notes, biased = (
+        [pairing.objection, found.note, pairing.caveat],
+        any(sample.bias for sample in pairing.samples),
+    )
     verdict = "better" if found.lower > 0 else "worse" if found.upper < 0 else "no_clear_difference"
     unbinned = difference.without_binning().interval(level)
     hidden_by_bins = difference.most - difference.least > max(
@@ -259,12 +280,15 @@ def report(pairing: Pairing, models: tuple[str, str], metric: str, level: float,
     too_few = not min(round(each.size, 6) for each in pairing.spreads) >= comparison.FEW_ROWS
     if (
         biased
+        or pairing.objection
         or too_few
         or math.isnan(found.difference)
         or (verdict == "no_clear_difference" and hidden_by_bins)
     ):
         verdict = "cannot_judge"
-    if pairing.span is None:
+    if unknown := [name for name in models if name not in catalog.models]:
+        notes = [f"There is no model named {unknown[-1]!r}."]
+    elif pairing.span is None:
         notes = ["The two models have no rows in the same panes and slices here."]
     elif biased:
         notes.append(
@@ -275,7 +299,7 @@ def report(pairing: Pairing, models: tuple[str, str], metric: str, level: float,
             "There are too few panes, and no joined rows, to pair them: a small difference may be missed."
         )
     return {
-        **times(pairing.span, pane),
+        **times(pairing.span, catalog.settings.pane),
         "baseline": models[0],
         "candidate": models[1],
         "metric": metric,

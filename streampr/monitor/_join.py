@@ -20,7 +20,7 @@ from ._arrivals import waiting_rows, walk
 from ._backend import NO_LABEL, NO_TIME, Found, LabelRows, Session, Waiting, formats
 from ._catalog import Catalog
 from ._columns import IdArray
-from ._journal import Keys
+from ._journal import Keys, runs
 from ._models import Model
 from ._tasks import Tasks
 from ._tiles import Tiles
@@ -36,9 +36,8 @@ def _distinct(ids: IdArray, keep_last: bool, times: Floats | None = None) -> Row
         order = np.array(sorted(order.tolist(), key=ids.tolist().__getitem__))
     else:
         order = order[np.argsort(ids[order], kind="stable")]
-    ordered = ids[order]
-    changes = ordered[1:] != ordered[:-1]
-    return order[np.concatenate([changes, [True]] if keep_last else [[True], changes])]
+    edges = runs(ids[order])
+    return order[edges[1:] - 1 if keep_last else edges[:-1]]
 
 
 def _count(mask: Any) -> int:
@@ -153,7 +152,10 @@ class Join:
         labelling.last_row = now
 
     def add_labels(self, ids: IdArray, labels: LabelRows, now: float) -> int:
-        """Returns the number that are new or changed. Of one id's labels the latest counts, or the last."""
+        """Returns the number that are new or changed. Of one id's labels the latest counts, or the last.
+
+        A weight of NaN stands for that of the label held, or else 1.
+        """
         is_timed = labels.times[0] != NO_TIME
         rows, added = _distinct(ids, keep_last=True, times=labels.times if is_timed else None), 0
         self._counters["repeated_labels"] += len(ids) - len(rows)
@@ -161,6 +163,7 @@ class Join:
             waiting, given = self._session.waiting(ids[rows]), labels.take(rows)
             held = self.look_up(waiting)
             old = held.found.labels
+            np.copyto(given.weights, old.weights, where=np.isnan(given.weights))
             differs = (given.values != old.values) | (given.weights != old.weights)
             if not is_timed:  # a correction without a time must not lose to a retry of what it corrected
                 given.times[:] = np.where(

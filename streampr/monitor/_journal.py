@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._histogram import grid
 from ._backend import Part, formats
 
 Keys = NDArray[np.int64]
@@ -16,7 +17,7 @@ Entries = NDArray[Any]
 
 def runs(keys: NDArray[Any]) -> NDArray[np.intp]:
     """Where each run of equal keys starts, and where the last one ends."""
-    return np.concatenate([[0], np.flatnonzero(keys[1:] != keys[:-1]) + 1, [len(keys)]])
+    return np.append(grid.run_starts(keys), len(keys))
 
 
 def by_key(keys: NDArray[Any], entries: Entries) -> Iterator[tuple[int, memoryview]]:

@@ -44,6 +44,9 @@ class Model:
                 has = ", ".join(map(repr, sorted(known)[:20])) or "none"
                 raise InputValueError(f"model {self.name!r} has no slice named {name!r}: it has {has}")
 
+    def slots_in(self, where: Where) -> list[int]:
+        return self.groups(where)[()]
+
     def groups(self, where: Where, by: tuple[str, ...] = ()) -> dict[tuple[str, ...], list[int]]:
         """The slots that match, under their values of ``by``. The whole model is also in ``ALL_SLOTS``."""
         if not where and not by:

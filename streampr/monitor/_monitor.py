@@ -1,4 +1,4 @@
-"""``Monitor``: the public face. It checks arguments, and leaves the work to the storage."""
+"""``Monitor``: opening a database, and the methods that change its rows. They check their arguments."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .. import MulticlassPRAccumulator, PRAccumulator
@@ -17,20 +18,22 @@ from .._histogram import Floats
 from .._input import Label, NanPolicy, checked_classes, checked_pins
 from . import _removal as removal
 from . import _taking as taking
-from ._alerts import Alerts, checked_rules, fit_to_rules
+from ._alerting import Alerting
+from ._alerts import checked_rules, fit_to_rules, keep_references
 from ._arrivals import verify
 from ._backend import StoreError, formats, is_file, open_backend
 from ._backups import write_backup
-from ._columns import as_name, read_ids, read_slices, read_where
-from ._queries import Filter, Queries
+from ._columns import Filter, as_name, read_ids, read_slices, read_where
+from ._queries import Queries
 from ._ranges import edge
 from ._retention import delete_expired
 from ._rows import Classes, count_labels, read_labelled, read_scores
 from ._rules import AlertRule
 from ._settings import STORED, Settings, checked_settings
-from ._storage import Choose, Storage, View
+from ._storage import Choose, Storage
 from ._tasks import DEFAULT_TASK
 from ._times import TimestampError, event_times
+from ._view import View
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -51,26 +54,46 @@ def _batch_id(batch_id: Any) -> str | None:
     return None if batch_id is None else as_name(batch_id, "batch_id")
 
 
-class Monitor(Queries):
-    """Precision and recall of models in production, by event time and slice, with labels that come late.
+class Monitor(Queries, Alerting):
+    """Precision and recall of models in production, by time and slice, with labels that arrive late.
 
-    A call that has returned is on disk, and one that fails has changed nothing. A monitor may be shared
-    between threads. An option that is left out keeps the value that is stored, or else the default here.
+    It joins predictions with their labels by id, and keeps histograms for fixed buckets of event time,
+    called panes. A call that has returned is on disk, and one that fails has changed nothing. Threads may
+    share a monitor.
+
+    The database stores all options but `alerts` and `read_only`. One that you leave out keeps its stored
+    value, or in a new database gets the default given here. A duration is text such as `"15m"` or `"90d"`,
+    seconds, or a `timedelta`.
 
     Args:
-        path: The SQLite file, or a ``postgresql://`` URL. None keeps everything in memory.
-        pane: The grain of event time, ``"1h"`` by default. It is fixed when the file is made.
-        max_bins: The budget of bins of a pane and of a window, 4,096 by default.
-        pinned_thresholds: Thresholds at which counts stay exact.
-        retention: How much event time is kept. None, the default, keeps panes for ever.
-        label_timeout: How long a prediction or a label waits for the other, from its arrival: ``"90d"``.
-        negative_after: A prediction still without a label after this long counts as a negative.
-        max_slices: The combinations of slice values that a model may have, 1,000 by default. The rows of
-            further ones go to the slice ``OVERFLOW``.
-        pos_label: As for ``PRAccumulator``, like ``ignore_index`` and ``nan_policy``.
-        adaptive: Spend bins where rows crowd, as ``PRAccumulator`` can. True by default.
-        alerts: The rules that ``check_alerts`` judges. They are not stored; their states are.
-        read_only: Open the file for queries only, which also works beside a running writer.
+        path: A SQLite file, which is created if needed, or a `postgresql://` URL. `None` keeps everything
+            in memory.
+        pane: The length of a pane, `"1h"` by default. It cannot change later.
+        max_bins: The most bins of a pane and of a window, 4,096 by default.
+        pinned_thresholds: Scores at which precision and recall stay exact.
+        retention: How much event time is kept. `None`, the default, keeps all of it.
+        label_timeout: How long after its arrival a prediction or a label waits for the other, `"90d"` by
+            default.
+        negative_after: A prediction that has no label after this long counts as a negative. Off by default.
+        max_slices: The most combinations of slice values for a model, 1,000 by default. The rows of further
+            ones go to the slice `OVERFLOW`.
+        pos_label: The label of the positive class, as for `PRAccumulator`.
+        ignore_index: A label whose rows are skipped, as for `PRAccumulator`.
+        nan_policy: What to do with a NaN, as for `PRAccumulator`.
+        adaptive: Whether to use finer bins where scores crowd. True by default.
+        alerts: The `AlertRule`s that `check_alerts` judges.
+        read_only: Open the database for queries only, which also works beside a running writer.
+
+    Examples:
+        >>> from streampr.monitor import Monitor
+        >>> with Monitor() as monitor:  # pass a file name to keep the rows
+        ...     monitor.log_predictions(["a", "b", "c", "d"], [0.9, 0.6, 0.4, 0.1])
+        ...     monitor.log_labels(["c", "a", "b"], [1, 1, 0])
+        ...     report = monitor.report()
+        4
+        3
+        >>> round(report["average_precision"], 3), report["label_coverage"]
+        (0.833, 0.75)
     """
 
     def __init__(
@@ -113,11 +136,15 @@ class Monitor(Queries):
         weakref.finalize(self, backend.close).atexit = False
 
     def _watch(self, rules: tuple[AlertRule, ...]) -> None:
-        self._alerts = Alerts(self._storage, rules)
-        self._storage.before_expiry = self._alerts.keep_references
+        self._rules, self._storage.before_expiry = rules, partial(keep_references, rules)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The options in force, whether given or stored, with durations in seconds."""
+        return self._storage.settings._asdict()
 
     def close(self) -> None:
-        """Let go of the file. Nothing is lost without it."""
+        """Close the database, so that another writer can open it. No rows are lost without this call."""
         self._storage.backend.close()
 
     def __enter__(self) -> Self:
@@ -153,11 +180,21 @@ class Monitor(Queries):
         task: str = "default",
         classes: Sequence[Label] | None = None,
     ) -> int:
-        """Add one model's predictions, to wait for the labels of its task. Returns how many were new.
+        """Add one model's predictions, which then wait for their labels.
 
-        ``time`` and each value of ``slices`` are one value or one a row. An id that this model has
-        scored already changes nothing. A multiclass model has a column of scores for each of ``classes``,
-        which only its first call must give.
+        Args:
+            ids: A whole number, text or UUID for each row. An id that this model has scored already
+                changes nothing, so a call can safely be repeated.
+            y_score: A score for each row, or for a multiclass model a row of scores.
+            time: When the rows were scored, one time or one for each row: epoch seconds, datetimes or
+                ISO 8601 text, in UTC unless they name a zone. By default now.
+            model: The model's name.
+            slices: For each slice name one value, or one for each row, such as `{"country": countries}`.
+            task: What the model predicts. Models of the same task share their labels.
+            classes: For a multiclass model, the class of each column. Only its first call needs them.
+
+        Returns:
+            The number of predictions that were new.
         """
         now, name, task, ids = self._clock(), as_name(model, "model"), as_name(task, "task"), read_ids(ids)
         rows, given = len(ids.is_text), _classes(classes)
@@ -180,11 +217,22 @@ class Monitor(Queries):
         task: str = "default",
         classes: Sequence[Label] | None = None,
     ) -> int:
-        """Add labels for the task's models, before or after their scores. Returns the number new or changed.
+        """Add or correct labels, before or after their predictions. They count for every model of the task.
 
-        ``sample_weight`` is for sampled labels: one over the chance that the row was picked. ``time`` is when
-        the label was given: one that is older than the label held changes nothing. Each is one value or one a
-        row. ``classes`` is for class names that come before the task's first prediction.
+        A label reaches a prediction only within `label_timeout` of that prediction's arrival.
+
+        Args:
+            ids: The ids of the predictions.
+            y_true: A label for each id. For a multiclass model it is the class.
+            sample_weight: If only a sample gets labels, one over the chance that the row was picked: one
+                value or one for each row. Without it a correction keeps its weight, and a new label has 1.
+            time: When the labels were decided. One that is older than the label held changes nothing, so
+                a retry cannot undo a correction.
+            task: The task whose models these labels are for.
+            classes: The task's classes. They are needed only before its first prediction.
+
+        Returns:
+            The number of labels that were new or changed.
         """
         now, task, ids, given = self._clock(), as_name(task, "task"), read_ids(ids), _classes(classes)
         times = None if time is None else self._times(time, len(ids.is_text), now)
@@ -218,13 +266,19 @@ class Monitor(Queries):
         batch_id: str | int | None = None,
         classes: Sequence[Label] | None = None,
     ) -> int:
-        """Add rows that come labelled. Returns their number, or 0 if the model has had this ``batch_id``."""
-        now, name, batch, given = (
-            self._clock(),
-            as_name(model, "model"),
-            _batch_id(batch_id),
-            _classes(classes),
-        )
+        """Add rows whose labels are known already, and so need no ids.
+
+        The first three arguments are those of `PRAccumulator.update`. `time`, `model`, `slices` and
+        `classes` are those of `log_predictions`.
+
+        Args:
+            batch_id: A name for this call, which makes it safe to repeat: a model counts each name once.
+
+        Returns:
+            The number of rows counted, which is 0 for a repeated `batch_id`.
+        """
+        now, name = self._clock(), as_name(model, "model")
+        batch, given = _batch_id(batch_id), _classes(classes)
         y_true, rows = count_labels(y_true)
         sliced, times = read_slices(slices, rows), self._times(time, rows, now)
 
@@ -247,32 +301,31 @@ class Monitor(Queries):
         batch_id: str | int | None = None,
         classes: Sequence[Label] | None = None,
     ) -> int:
-        """Add labelled rows that were counted elsewhere, all in one pane and one slice.
+        """Add the rows that an accumulator has counted, all to one pane and one slice.
 
-        Returns their number (with weights, the effective one), or 0 if the model has had this ``batch_id``.
+        The other arguments are those of `update`, with a single time and a single value for each slice name.
+
+        Args:
+            accumulator: Give it this monitor's `pinned_thresholds` and at least its `max_bins`, or the
+                windows that hold it get coarser.
+
+        Returns:
+            The number of rows (with weights, their effective number), or 0 for a repeated `batch_id`.
         """
         if not isinstance(accumulator, PRAccumulator | MulticlassPRAccumulator):
             raise InputTypeError(
                 f"accumulator is a {type(accumulator).__name__}: "
                 "pass a PRAccumulator or a MulticlassPRAccumulator"
             )
-        now, name, batch, given = (
-            self._clock(),
-            as_name(model, "model"),
-            _batch_id(batch_id),
-            _classes(classes),
-        )
+        now, name = self._clock(), as_name(model, "model")
+        batch, given = _batch_id(batch_id), _classes(classes)
         states, sliced, times = states_of(accumulator), read_slices(slices, 1), self._times(time, 1, now)
 
         def work(view: View) -> int:
             names = given
             if isinstance(accumulator, MulticlassPRAccumulator):
-                names = (
-                    names
-                    or accumulator.classes
-                    or view.catalog.find(name).classes
-                    or tuple(range(len(states)))
-                )
+                known = accumulator.classes or view.catalog.find(name).classes
+                names = given or known or tuple(range(len(states)))
             if len(names or [None]) != len(states):
                 raise InputValueError(
                     f"there are {len(names or ()):,} classes, and the accumulator has {len(states):,}"
@@ -288,15 +341,16 @@ class Monitor(Queries):
     def delete(
         self, *, model: str | None = None, where: Filter = None, start: Any = None, end: Any = None
     ) -> int:
-        """Remove for good the rows that match all that is given. Returns their number.
+        """Delete the rows that match all the arguments given. Returns their number.
 
-        Without ``model`` it is those of every model. ``start`` and ``end`` lie on pane edges.
+        Args:
+            model: Only this model's rows. By default those of every model.
+            where: Only these slices, as for `window`.
+            start: Only from this pane boundary on.
+            end: Only before this pane boundary.
         """
-        name, chosen, pane = (
-            None if model is None else as_name(model, "model"),
-            read_where(where),
-            self._settings.pane,
-        )
+        name = None if model is None else as_name(model, "model")
+        chosen, pane = read_where(where), self._storage.settings.pane
         first = None if start is None else edge(start, "start", pane)
         stop = None if end is None else edge(end, "end", pane)
         if name is None and not chosen and first is None and stop is None:
@@ -308,9 +362,9 @@ class Monitor(Queries):
             return removal.delete(view, name, chosen, first, stop)
 
     def forget(self, ids: Any) -> int:
-        """Remove these ids, of every task, and keep the counts. Returns how many of them were held.
+        """Erase these ids from every task, and keep their rows in the counts. Returns how many were held.
 
-        Their bytes leave the files with the next ``compact()``.
+        No label can reach those rows afterwards. The ids' bytes leave the files with the next `compact`.
         """
         ids = read_ids(ids)
         self._storage.catch_up(self._clock())
@@ -320,7 +374,7 @@ class Monitor(Queries):
     # The database
 
     def upkeep(self) -> None:
-        """Do now what other calls would do when it fell due: timeouts, retention and tidying."""
+        """Do the maintenance now that later calls would do anyway: timeouts, retention and roll-ups."""
 
         def work(view: View) -> bool:
             view.tiles.spread()
@@ -331,17 +385,20 @@ class Monitor(Queries):
                 delete_expired(view)
 
     def compact(self) -> None:
-        """Rewrite the database, to give back the room of what was removed. Writers wait meanwhile."""
+        """Rewrite the database to free the disk space of what was deleted. Writers wait meanwhile."""
         self.upkeep()
         self._storage.backend.compact()
 
     def verify(self) -> None:
-        """Read everything, and raise ``StoreDamagedError`` if its structure or a checksum is wrong."""
+        """Read the whole database, and raise `StoreDamagedError` if its structure or a checksum is wrong."""
         with self._storage.snapshot(None) as view:
             verify(view.session, view.catalog.horizons.expired_through)
 
     def backup(self, path: str | os.PathLike[str]) -> None:
-        """Write a consistent copy to a new SQLite file, from any database and beside its writers."""
+        """Write a consistent copy to a new SQLite file, also from PostgreSQL and while writers go on.
+
+        The copy opens as a monitor, and `streampr restore` loads it into another database.
+        """
         write_backup(self._storage.backend, path)
 
 

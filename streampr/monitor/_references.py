@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from .._accumulators import PRAccumulator, from_bytes, from_states, state_of
@@ -13,9 +12,9 @@ from .._errors import InputValueError
 from .._histogram import State
 from ._columns import Where
 from ._ranges import Range, edge
-from ._samples import Sample, Values, class_names, columns_of, read_samples
-from ._storage import View
+from ._samples import Sample, Scope, Values, class_names, columns_of
 from ._times import spell_time
+from ._view import View
 
 _COPY_VERSION = 2
 
@@ -48,7 +47,7 @@ def _from_copy(copy: Any, columns: list[int]) -> dict[Values, Sample]:
     return {tuple(values): Sample.of(decode(labelled), decode(scored)) for values, labelled, scored in slices}
 
 
-def read_reference(view: View, period: Period, names: Sequence[str] | None) -> dict[Values, Sample] | None:
+def read_reference(view: View, period: Period, names: tuple[str, ...] | None) -> dict[Values, Sample] | None:
     """Each slice's rows in the period. None if retention has cut it and there is no copy."""
     model, copy = view.catalog.find(period.model), view.session.note("reference", period.key)
     if names is None and model.classes:
@@ -57,16 +56,13 @@ def read_reference(view: View, period: Period, names: Sequence[str] | None) -> d
         return _from_copy(copy, columns_of(model, names))
     if period.span[0] < view.catalog.horizon:
         return None
-    groups = model.groups(period.where, period.by)
-    samples = read_samples(view, model, groups.values(), [period.span], names)
-    return {
-        values: Sample.of(each.labelled, each.scored, each.coverage)
-        for values, each in zip(groups, samples, strict=True)
-    }
+    slices = Scope(view, model, period.where, names).slices(period.by, period.span)
+    return {values: Sample.of(each.labelled, each.scored, each.coverage) for values, each in slices}
 
 
-def needed_reference(view: View, period: Period, names: Sequence[str] | None) -> dict[Values, Sample]:
+def needed_reference(scope: Scope, period: Period) -> dict[Values, Sample]:
     """Likewise for a query. A chart asks for the same one at every step, so the last is kept."""
+    view, names = scope.view, scope.names
     asked, slices = view.cache.get("reference", (None, None))
     if asked != (period, names):
         slices = read_reference(view, period, names)

@@ -142,7 +142,7 @@ def delete(view: View, name: str | None, where: Where, start: int | None, stop: 
     view.tiles.spread()
     doomed, rows = [], 0
     for model in models:
-        chosen = model.groups(where)[()]
+        chosen = model.slots_in(where)
         rows += next(view.panes.read(model, [chosen], [span])).coverage().predictions
         # Records of panes that retention has taken may name slots that are free.
         doomed.append((model, set(chosen if where else range(formats.FIRST_SHARED))))

@@ -53,29 +53,38 @@ def read_period(value: Any) -> tuple[float, float]:
 class AlertRule:
     """An alert that fires when a metric is past its limit by more than sampling and binning explain.
 
-    Once made, a rule holds its times and durations as seconds.
+    Pass rules to `Monitor` as `alerts`, and call its `check_alerts`. Each argument is also an attribute,
+    with times and durations as seconds.
 
-    Args:
+    Attributes:
         name: Tells the rule apart from others, also across restarts.
-        metric: ``"average_precision"``, ``"precision"`` or ``"recall"``. Or one that needs no labels:
-            ``"estimated_average_precision"``, the drift ``"ks"`` or ``"psi"``, or ``"n_predictions"``.
-        threshold: The deployed threshold, for precision and recall. The monitor pins it.
-        floor: The limit, as a number. Give this, ``reference`` or ``baseline``.
-        ceiling: The limit for drift, which also needs ``reference``.
-        reference: A period ``(start, end)``: the limit is each slice's own value then, less ``tolerance``.
+        metric: `"average_precision"`, `"precision"` or `"recall"`. Or one that needs no labels:
+            `"estimated_average_precision"`, the score drift `"ks"` or `"psi"`, or `"n_predictions"`.
+        threshold: For precision and recall, the score from which the model says yes. The monitor pins it.
+        floor: The limit, as a number. Give this, `reference` or `baseline`.
+        reference: A period `(start, end)`. The limit is each slice's own value then, minus `tolerance`.
         tolerance: How far below the reference or the baseline is still fine.
-        baseline: Another model: the limit is its value in the same window, less ``tolerance``.
-        reference_model: The model whose period it is, if not ``model``.
+        reference_model: The model of the reference period, if it is not `model`.
         model: The model to watch.
-        class_name: One class of a multiclass model, in place of the mean over all.
-        where: Only rows of these slices.
-        by: Slice names: one alert for each of their combinations.
+        where: Only the rows of these slices.
+        by: Slice names. Each combination of their values gets an alert of its own.
         window: How much event time is judged, in whole panes.
-        delay: How long ago the window ends, to let labels come. By default the monitor's ``negative_after``.
-        min_positives: With fewer positives, the state is ``"not_enough_data"``.
-        min_coverage: Likewise for the share of the window's predictions that have a label.
+        delay: How long ago the window ends, to let labels come. By default the monitor's `negative_after`.
+        min_positives: With fewer positives, the state is `"not_enough_data"`.
+        min_coverage: The same for the share of the window's predictions that have a label.
         false_alarm_rate: The chance that a check starts an alarm in any slice, if all are at their limit.
-        stalled_after: If predictions wait this long and no label comes, the state is ``"labels_stalled"``.
+        stalled_after: If predictions wait this long and no label comes, the state is `"labels_stalled"`.
+        ceiling: The limit for score drift, which also needs `reference`.
+        baseline: Another model. The limit is its value in the same window, minus `tolerance`.
+        class_name: One class of a multiclass model, in place of the mean over all.
+
+    Examples:
+        >>> from streampr.monitor import AlertRule, Monitor
+        >>> with Monitor(alerts=[AlertRule("quality", floor=0.8)]) as monitor:
+        ...     monitor.update([0, 1] * 100, range(200), time="2025-03-01T12:00")
+        ...     [event["state"] for event in monitor.check_alerts(at="2025-03-02")]
+        200
+        ['firing']
     """
 
     name: str

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 from .._errors import InputValueError
 from .._histogram import State
 from .._measures import Counts, confidence, ranges, selection, shortfall
-from ._catalog import Model
-from ._columns import as_text
+from ._columns import Where, as_text
+from ._models import Model
 from ._ranges import Range
-from ._storage import View
 from ._sums import Coverage, PaneSum
+from ._view import View
 
 #: A value for each name of ``by``.
 Values = tuple[str, ...]
@@ -133,9 +134,33 @@ def class_names(model: Model, class_name: str | None = None) -> tuple[str, ...] 
     return None if model.classes is None else tuple(as_text(name, "a class") for name in model.classes)
 
 
-def read_samples(
-    view: View, model: Model, groups: Iterable[list[int]], steps: Sequence[Range], names: Sequence[str] | None
-) -> Iterator[Sample]:
-    """For each group of slots in turn, a sample for each step. Use each while the view is open."""
-    columns = columns_of(model, names)
-    return (Sample.of_panes(total, columns) for total in view.panes.read(model, list(groups), steps))
+class Scope(NamedTuple):
+    """The rows that a question is about, at any time. Use their samples while the view is open."""
+
+    view: View
+    model: Model
+    where: Where
+    #: The classes, as ``class_names`` gives them.
+    names: tuple[str, ...] | None
+
+    @property
+    def slots(self) -> list[int]:
+        return self.model.slots_in(self.where)
+
+    def of_model(self, name: str) -> Scope:
+        return self._replace(model=self.view.catalog.find(name))
+
+    def read(self, groups: Iterable[list[int]], steps: Sequence[Range]) -> Iterator[Sample]:
+        """For each group of slots in turn, a sample for each step."""
+        columns, sums = columns_of(self.model, self.names), self.view.panes.read(self.model, [*groups], steps)
+        return (Sample.of_panes(total, columns) for total in sums)
+
+    def series(self, steps: Sequence[Range]) -> Iterator[Sample]:
+        return self.read([self.slots], steps)
+
+    def sample(self, span: Range) -> Sample:
+        return next(self.series([span]))
+
+    def slices(self, by: tuple[str, ...], span: Range) -> Iterator[tuple[Values, Sample]]:
+        groups = self.model.groups(self.where, by)
+        return zip(groups, self.read(groups.values(), [span]), strict=True)

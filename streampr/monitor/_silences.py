@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._errors import InputValueError
 from ._reports import Report
-from ._storage import View
+from ._view import View
 
 MAX_SILENCES = 1_000
 

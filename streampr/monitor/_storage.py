@@ -15,7 +15,7 @@ from ._backend import Backend, Conflict, Session, StoreFullError
 from ._catalog import Directory
 from ._settings import Settings
 from ._upgrade import upgrade
-from ._view import View as View
+from ._view import View
 
 Result = TypeVar("Result")
 Choose = Callable[[dict[str, Any]], Settings]

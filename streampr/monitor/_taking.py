@@ -142,9 +142,9 @@ def add_labels(
     keys = view.tasks.keys(task, ids)
     checked, classes = _read_labels(view, task, y_true, len(ids.is_text), weights, classes)
     labels = LabelRows.plain(view.tasks.numbers(task, classes)[checked.places] if classes else checked.places)
-    for column, given in ((labels.weights, checked.weights), (labels.times, times)):
-        if given is not None:
-            column[:] = given
+    labels.weights[:] = np.nan if weights is None else checked.weights
+    if times is not None:
+        labels.times[:] = times
     _count_omitted(view, checked)
     portions = _with_ids(np.flatnonzero(checked.fates < SKIPPED), keys)
     return sum(view.join.add_labels(some, labels.take(rows), now) for rows, some in portions)

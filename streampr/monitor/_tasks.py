@@ -6,6 +6,7 @@ classes of its models follow. A label that is none of a model's classes is no la
 
 from __future__ import annotations
 
+import difflib
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +26,20 @@ DEFAULT_TASK = "default"
 _MAX_TASKS, _MAX_LABELS = 1_000, 10_000
 
 
+def _check_spelling(negative: Label, positive: Label) -> None:
+    """A misspelt positive that is stored as the negative would count on the wrong side for good."""
+    if not (isinstance(negative, str) and isinstance(positive, str)):
+        return
+    given, meant = (each.strip(" \t\r\n\xa0\ufeff'\"").casefold() for each in (negative, positive))
+    what = f"y_true holds {negative!r:.80}, which would become the negative label"
+    if given == meant:
+        raise InputValueError(f"{what}, but it looks like pos_label, {positive!r:.80}: spell the two alike")
+    # Names that differ in a prefix or only at their end, such as "unpaid" or "class_b", are usual.
+    is_usual = given.endswith(meant) or meant.endswith(given) or given[:-1] == meant[:-1]
+    if not is_usual and difflib.SequenceMatcher(None, given[:80], meant[:80]).ratio() >= 0.8:
+        warnings.warn(f"{what}. Is it a typo for pos_label, {positive!r:.80}?", stacklevel=2)
+
+
 class Tasks:
     def __init__(self, session: Session, catalog: Catalog) -> None:
         self._session, self._catalog = session, catalog
@@ -33,9 +48,9 @@ class Tasks:
         return list({DEFAULT_TASK, *self._catalog.directory.tasks})
 
     def models(self, task: str) -> list[Model]:
-        return [model for model in self._catalog.models.values() if self._served_by(model) == task]
+        return [model for model in self._catalog.models.values() if self.of(model) == task]
 
-    def _served_by(self, model: Model) -> str | None:
+    def of(self, model: Model) -> str | None:
         """One whose predictions all came under schema 1 has no task yet, and gets the default labels."""
         if model.task or model.classes or self._catalog.labelling(model).quiet_since is None:
             return model.task
@@ -79,8 +94,16 @@ class Tasks:
         """The negative that goes with a ``pos_label`` is stored, so that no later call takes another."""
         pos_label = self._catalog.settings.pos_label
         labels = BinaryLabels(pos_label, known := self._negative(task))
-        yield labels
+        try:
+            yield labels
+        except InputValueError as error:
+            if known is None or "a third label" not in str(error):
+                raise
+            raise InputValueError(
+                f"{error}. If {known!r:.80} was a typo, set ignore_index to it and repeat this call"
+            ) from None
         if known is None and labels.negative is not None and pos_label is not None:
+            _check_spelling(labels.negative, pos_label)
             self._catalog.claim()
             if self._negative(task) not in (None, labels.negative):
                 raise InputValueError(

@@ -73,6 +73,8 @@ def _obstacle(watch: Watch, evidence: Evidence, is_judged: bool) -> Obstacle | N
         labelled["reference"] = evidence.reference
     if shortage := watch.mismatch or _shortage(watch, evidence, labelled, is_judged):
         return Obstacle(NOT_ENOUGH_DATA, shortage)
+    if evidence.pairing and evidence.pairing.objection:
+        return Obstacle(CANNOT_JUDGE, evidence.pairing.objection)
     for whose, sample in labelled.items():
         if bias := sample.bias:
             return Obstacle(
@@ -112,7 +114,7 @@ def _better_delay(watch: Watch, slices: dict[Values, Evidence]) -> tuple[int, st
     if not watch.needs_labels or present.waiting <= (1 - _MATURE) * present.predictions:
         return None
     shares = {
-        delay: next(watch.series(watch.model, watch.where(), [watch.span_after(delay)])).coverage.share or 0.0
+        delay: watch.scope().sample(watch.span_after(delay)).coverage.share or 0.0
         for delay in sorted({-(-hours * 3600 // watch.pane) * watch.pane for hours in _DELAYS})
         if delay > watch.delay and watch.span_after(delay)[1] > watch.model.panes[0]
     }

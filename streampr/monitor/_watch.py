@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
 from .._errors import InputValueError
 from .._measures import comparison, drift, shortfall
-from ._catalog import Model
-from ._columns import Where, read_where
-from ._comparison import Contender, Pairing, check_comparable, count_joined, pair_up
+from ._columns import read_where
+from ._comparison import Pairing, check_comparable, count_joined, pair_up
 from ._ranges import Range, whole_panes
 from ._references import Period, period_span, read_reference
 from ._reports import drift_of, expected_of
 from ._rules import LABELLED_METRICS, AlertRule
-from ._samples import Sample, Values, class_names, columns_of, nothing, read_samples
-from ._storage import View
+from ._samples import Sample, Scope, Values, class_names, columns_of, nothing
 from ._times import spell_duration
+from ._view import View
 
 _WITNESS_PANES, _WITNESS_ROWS = 4, 20_000
 
@@ -58,9 +57,10 @@ class Watch:
         stop = int((self._at - delay) // self.pane)
         return stop - self.panes, stop
 
-    def where(self, values: Values = ()) -> Where:
+    def scope(self, values: Values = ()) -> Scope:
+        """The rule's rows, or those of one of its slices."""
         own = {name: (value,) for name, value in zip(self.by, values, strict=False)}
-        return {**read_where(self.rule.where), **own}
+        return Scope(self.view, self.model, {**read_where(self.rule.where), **own}, self.names)
 
     @cached_property
     def mismatch(self) -> str | None:
@@ -81,18 +81,14 @@ class Watch:
 
     # Reading
 
-    def series(self, model: Model, where: Where, steps: Sequence[Range]) -> Iterator[Sample]:
-        return read_samples(self.view, model, [model.groups(where)[()]], steps, self.names)
-
     def read(self, span: Range) -> dict[Values, Evidence]:
         # A rule without slices still has a status, or nothing would show that it watches nothing.
-        groups = self.model.groups(self.where(), self.by) or {(): []}
+        groups = self.model.groups(self.scope().where, self.by) or {(): []}
         if self.mismatch:
             return {values: Evidence(nothing(1)) for values in groups}
-        samples = read_samples(self.view, self.model, groups.values(), [span], self.names)
         return {
-            values: Evidence(sample, self._reference(values), self._pairing(values, slots, span))
-            for (values, slots), sample in zip(groups.items(), samples, strict=True)
+            values: Evidence(sample, self._reference(values), self._pairing(values, span))
+            for values, sample in zip(groups, self.scope().read(groups.values(), [span]), strict=True)
         }
 
     @cached_property
@@ -102,14 +98,13 @@ class Watch:
     def _reference(self, values: Values) -> Sample | None:
         return self._references.get(values, nothing(len(self.names or "1"))) if self.period else None
 
-    def _pairing(self, values: Values, slots: list[int], span: Range) -> Pairing | None:
+    def _pairing(self, values: Values, span: Range) -> Pairing | None:
         rule = self.rule
         if rule.baseline is None:
             return None
-        baseline = self.view.catalog.find(rule.baseline)
-        first = Contender(baseline, baseline.groups(self.where(values))[()], rule.threshold)
-        second = Contender(self.model, slots, rule.threshold)
-        return pair_up(self.view, (first, second), span, self.names, rule.metric, thrifty=True)
+        return pair_up(
+            self.scope(values), rule.baseline, span, rule.metric, [rule.threshold] * 2, thrifty=True
+        )
 
     def with_ties(self, evidence: Evidence) -> Evidence:
         """For wide bounds: bins count as one repeated score where finer rows of the model show that."""
@@ -129,11 +124,11 @@ class Watch:
     @cached_property
     def _newest_panes(self) -> list[Sample]:
         newest = islice(reversed(self.model.panes), _WITNESS_PANES)
-        return [next(self.series(self.model, {}, [(pane, pane + 1)])) for pane in newest]
+        return [self.scope()._replace(where={}).sample((pane, pane + 1)) for pane in newest]
 
     @cached_property
     def _joined_rows(self) -> Sample:
-        model, slots = self.model, self.model.groups({})[()]
+        model, slots = self.model, self.model.slots_in({})
         joined = self.view.joined(model, slots, model, slots, self.span, _WITNESS_ROWS)
         states = [count_joined(joined, joined.first, column) for column in columns_of(model, self.names)]
         return Sample.of(states, states)

@@ -59,6 +59,7 @@ class Model:
     def label(self, now, labels):
         for key, (label, weight) in labels.items():
             held = self.ids.setdefault(key, {"label": None, "weight": 1, "rows": {}})
+            weight = weight or held["weight"]
             if (held["label"], held["weight"]) != (label, weight):
                 held.update(label=label, weight=weight, changed=now)
                 for row in held["rows"].values():
@@ -171,7 +172,8 @@ def test_every_answer_is_that_of_the_rows(opened, clock, monkeypatch, seed):
             weights = rng.choice([1, 1, 3, 50], size).tolist() if action < 0.6 else None
             monitor.log_labels(ids, y, sample_weight=weights)
             model.label(
-                clock.now, dict(zip(map(str, ids), zip(y, weights or [1] * size, strict=True), strict=True))
+                clock.now,
+                dict(zip(map(str, ids), zip(y, weights or [None] * size, strict=True), strict=True)),
             )
         elif action < 0.82:
             assert monitor.forget(ids) == model.forget(set(map(str, ids)))

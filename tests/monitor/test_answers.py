@@ -105,6 +105,17 @@ def test_a_rule_watches_the_difference(opened):
     assert event["reason"].startswith("Average precision less that of new is -0.0")
 
 
+def test_models_of_different_tasks_get_no_verdict(opened):
+    monitor = opened(alerts=[AlertRule("rule", model="old", baseline="new")])
+    y, scores, times = simulation.two_models(np.random.default_rng(0), 2000, 0.1, 0.9, (1, 3), 24)
+    for name, score in scores.items():
+        monitor.log_predictions(range(2000), score, time=times, model=name, task=name)
+        monitor.log_labels(range(2000), y, task=name)
+    result, (event,) = monitor.compare("old", "new"), monitor.check_alerts(T0 + DAY)
+    assert result["lower"] > 0 and result["verdict"] == event["state"] == "cannot_judge"
+    assert "different tasks, 'old' and 'new'" in result["note"] and "different tasks" in event["reason"]
+
+
 def fifty_shops(monitor, days, falls_on):
     """Shop 0 has always been poor, and shop 7 falls."""
     rng = np.random.default_rng(0)

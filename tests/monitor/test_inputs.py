@@ -218,6 +218,20 @@ def test_the_negative_label_outlasts_the_run(opened):
     assert opened(ignore_index="ok").update(["fine"], [0.2]) == 1
 
 
+def test_a_misspelt_positive_does_not_become_the_negative_label(opened):
+    monitor = opened(pos_label="fraud")
+    for typo in ("Fraud", "fraud\r", '"fraud"'):
+        with pytest.raises(ValueError, match="looks like pos_label"):
+            monitor.log_labels([1, 2], ["fraud", typo])
+    for usual in ("ok", "not_fraud", "unfraud"):
+        monitor.log_labels(1, usual, task=usual)
+    with pytest.warns(UserWarning, match="'fruad'.*typo for pos_label"):
+        monitor.log_labels(1, "fruad")
+    with pytest.raises(ValueError, match="If 'fruad' was a typo, set ignore_index to it"):
+        monitor.log_labels(2, "ok")
+    assert opened(ignore_index="fruad").log_labels(2, "ok") == 1
+
+
 UUIDS = [uuid.UUID(bytes=each) for each in (b"0123456789abcdef", bytes(16), bytes(range(120, 136)))]
 ARROW_UUIDS = pyarrow.array([each.bytes for each in UUIDS], pyarrow.uuid())
 

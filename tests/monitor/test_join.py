@@ -140,13 +140,21 @@ def test_a_label_has_its_weight_and_a_prediction_counts_once(opened, labels_firs
             monitor.log_labels(IDS, Y, sample_weight=weight)
 
 
+def test_a_correction_or_a_retry_without_a_weight_keeps_the_one_held(opened):
+    monitor = opened()
+    monitor.log_predictions(IDS, SCORES, time=T0)
+    monitor.log_labels(["a", "b"], [0, 0], sample_weight=[100, 5])
+    assert monitor.log_labels(IDS, Y) == 2 and monitor.window() == counted(Y, SCORES, [100, 5, 1])
+    assert monitor.log_labels(IDS, Y, sample_weight=1) == 2 and monitor.window() == counted(Y, SCORES)
+
+
 def test_a_huge_weight_that_is_taken_back_breaks_nothing(opened):
     monitor = opened(max_bins=64)
     monitor.log_predictions(range(200), [0.5] * 200, time=T0)
     monitor.log_labels(range(2), [1, 1], sample_weight=[0.1, 1e12])
-    monitor.log_labels(1, 0)
+    monitor.log_labels(1, 0, sample_weight=1)
     monitor.upkeep()
-    monitor.log_labels(0, 0)
+    monitor.log_labels(0, 0, sample_weight=1)
     assert (monitor.window().n_positive, monitor.window().n_negative) == (pytest.approx(0, abs=1e-3), 2)
 
 

@@ -2,19 +2,19 @@
 
 
 class StoreError(OSError):
-    """A monitor's database cannot be used. Every call that has returned is still in it."""
+    """A monitor's database cannot be used. The rows of earlier calls are safe."""
 
 
 class StoreLockedError(StoreError):
-    """Another monitor is writing to the file."""
+    """Another monitor is writing to this SQLite file. Close that one, or pass `read_only=True`."""
 
 
 class StoreFullError(StoreError):
-    """The disk took no more. The call changed nothing, and can be repeated once there is room."""
+    """The disk is full or failing. The call changed nothing, and can be repeated once there is room."""
 
 
 class StoreDamagedError(StoreError):
-    """The database is damaged, or is not a monitor's."""
+    """The database is damaged, or is not a monitor's. Restore a backup."""
 
 
 class Conflict(StoreError):
