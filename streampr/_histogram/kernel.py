@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from types import ModuleType
 
 #: Unless OMP_NUM_THREADS asks for more. Memory, not cores, sets the pace beyond this.
 _MOST_CORES = 8
-_PACKAGE = Path(__file__).parent.parent
 
 
 def _why_missing(error: ImportError) -> str:
+    from pathlib import Path
+
+    package = Path(__file__).parent.parent
     # setup.py leaves this in place of a kernel that did not build.
-    note = _PACKAGE / "_kernel_not_built.txt"
+    note = package / "_kernel_not_built.txt"
     if note.exists():
         cause = f"did not build when streampr was installed: {note.read_text(encoding='utf-8')}"
     elif isinstance(error, ModuleNotFoundError):
-        cause = f"has not been built for this Python in {_PACKAGE}"
-        if _PACKAGE.with_name("setup.py").exists():
+        cause = f"has not been built for this Python in {package}"
+        if package.with_name("setup.py").exists():
             return (
                 f"The C kernel {cause}, which is a source folder. Python prefers the current folder to an "
                 "installed streampr: work in another folder, or build here with `pip install -e .`"
