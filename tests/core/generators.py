@@ -92,6 +92,12 @@ def as_ranks(scores):
     return np.unique(scores, return_inverse=True)[1]
 
 
+def sorted_ap(labels, scores):
+    """The exact step AP of unweighted rows, where there are so many that scikit-learn takes seconds."""
+    hits, rows = np.sort(scores[labels]), np.sort(scores)
+    return np.mean((len(hits) - hits.searchsorted(hits)) / (len(rows) - rows.searchsorted(hits)))
+
+
 def resealed(data):
     """The bytes with a length and a checksum that fit, as someone crafting a state would make them."""
     content = data[:8] + struct.pack("<Q", len(data)) + data[16:-4]

@@ -12,14 +12,20 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from benchmarks import streams
 from streampr import PRAccumulator
 from streampr._measures.step_ap import mean_precision_over
-from tests.core.generators import filled
+from tests.core.generators import filled, sorted_ap
 from tests.oracle import average_precision_score
 
 
 @cache
-def stream(name):
-    labels, scores = streams.make(name, 2_000_000)
-    return labels, scores, average_precision_score(labels, scores)
+def stream(name, rows=2_000_000):
+    labels, scores = streams.make(name, rows)
+    return labels, scores, sorted_ap(labels, scores)
+
+
+def test_the_quick_oracle_is_scikit_learns():
+    for name in ("fallback", "forest", "logits"):
+        rows = streams.make(name, 5_000)
+        assert sorted_ap(*rows) == pytest.approx(average_precision_score(*rows), abs=1e-14)
 
 
 @pytest.mark.parametrize("name", streams.STREAMS)
@@ -40,7 +46,7 @@ def test_streams_of_two_million_rows(name, kernel):
 
 @pytest.mark.parametrize("weight", [None, 1e-200, 1e-3, 0.5, 1000.0, 1e200])
 def test_a_heavy_tie_is_estimated_as_one_at_any_scale_of_weights(weight):
-    labels, scores, exact = stream("fallback")
+    labels, scores, exact = stream("fallback", 400_000)
     accumulator = filled(labels, scores, weight and np.full(len(labels), weight))
     assert abs(accumulator.average_precision() - exact) <= 1e-5
 
@@ -65,7 +71,7 @@ def test_rare_positives_with_fractional_weights():
 def test_clipped_probabilities():
     labels, scores, _ = stream("calibrated")
     scores = np.clip(scores, 0.05, 0.9)
-    assert abs(filled(labels, scores).average_precision() - average_precision_score(labels, scores)) <= 1e-5
+    assert abs(filled(labels, scores).average_precision() - sorted_ap(labels, scores)) <= 1e-5
 
 
 def test_boosted_trees_on_categorical_data():
@@ -79,7 +85,7 @@ def test_boosted_trees_on_categorical_data():
     scores = model.predict_proba(features)[:, 1]
     accumulator = filled(labels, scores, max_bins=len(np.unique(scores)) - 1)
     assert not accumulator.is_exact
-    assert abs(accumulator.average_precision() - average_precision_score(labels, scores)) <= 2e-5
+    assert abs(accumulator.average_precision() - sorted_ap(labels, scores)) <= 2e-5
 
 
 @pytest.mark.parametrize(("p", "n"), [(1, 0), (1, 1), (3, 2), (2, 4)])

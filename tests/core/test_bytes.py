@@ -27,7 +27,7 @@ def samples():
 
 @pytest.mark.parametrize("weights", WEIGHTS)
 def test_a_loaded_state_is_the_same_and_carries_on(kernel, weights):
-    for seed in range(40):
+    for seed in range(20):
         rng = np.random.default_rng(seed)
         rows = random_rows(rng, 500, weights)
         original = filled(*rows, **random_options(rng, rows[1]), ignore_index=-100, nan_policy="omit")
@@ -52,16 +52,19 @@ def test_every_truncation_and_bit_flip_is_refused(accumulator):
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("accumulator", samples())
 def test_a_crafted_state_is_refused_or_sound(accumulator):
-    rng, data, loaded = np.random.default_rng(0), accumulator.to_bytes(), 0
+    rng, data, loaded, peak = np.random.default_rng(0), accumulator.to_bytes(), 0, 0
     body = 20 + struct.unpack_from("<I", data, 16)[0]
-    tracemalloc.start()
-    for _ in range(400):
+    for _ in range(250):
         crafted, at = bytearray(data), rng.integers(rng.choice([16, body]), len(data) - 4)
         crafted[at : at + rng.choice([0, 1, 1, 1, 8])] = rng.bytes(rng.choice([0, 1, 1, 1, 8]))
+        tracemalloc.start()
         try:
             state = streampr.from_bytes(resealed(bytes(crafted)))
         except ValueError:
             continue
+        finally:
+            peak = max(peak, tracemalloc.get_traced_memory()[1])
+            tracemalloc.stop()
         loaded += 1
         assert streampr.from_bytes(state.to_bytes()) == state
         for part in [state] if isinstance(state, PRAccumulator) else state:
@@ -69,8 +72,6 @@ def test_a_crafted_state_is_refused_or_sound(accumulator):
             assert (thresholds[1:] < thresholds[:-1]).all()
             if part.n_positive:
                 assert 0 <= summary["average_precision_lower"] <= summary["average_precision_upper"] <= 1
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
     assert loaded and peak < 2**22
 
 

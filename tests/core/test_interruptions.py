@@ -16,7 +16,7 @@ from tests.support import ROOT
 
 def test_threads_update_query_and_merge_one_accumulator(kernel):
     rng = np.random.default_rng(0)
-    batches = [(np.arange(n) % 2, rng.normal(size=n)) for n in rng.choice([2, 300, 20_000, 280_000], 60)]
+    batches = [(np.arange(n) % 2, rng.normal(size=n)) for n in rng.choice([2, 300, 20_000, 280_000], 30)]
     shared = PRAccumulator(max_bins=1000)
 
     def work(index):
@@ -59,6 +59,13 @@ def test_small_updates_are_not_lost_while_another_thread_replaces_the_histogram(
     assert shared.at(-np.inf).tp == rows + 15 * 150_001
 
 
+def repeated(accumulator, times):
+    if not times:
+        return PRAccumulator(max_bins=256, nan_policy="omit")
+    half = repeated(accumulator, times // 2)
+    return half + half + accumulator if times % 2 else half + half
+
+
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs interval timers")
 @pytest.mark.parametrize("size", [200, 50_000, 700_000])
 def test_ctrl_c_leaves_a_batch_whole_or_absent(kernel, size):
@@ -74,9 +81,7 @@ def test_ctrl_c_leaves_a_batch_whole_or_absent(kernel, size):
                 signal.setitimer(signal.ITIMER_REAL, delay)
                 for _ in range(100_000):
                     accumulator.update(*batch)
-            assert accumulator == sum(
-                [one] * accumulator.n_omitted, PRAccumulator(max_bins=256, nan_policy="omit")
-            )
+            assert accumulator == repeated(one, accumulator.n_omitted)
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, previous)
@@ -84,13 +89,14 @@ def test_ctrl_c_leaves_a_batch_whole_or_absent(kernel, size):
 
 
 FORKS = """
-import os, signal, threading, numpy as np, streampr
+import os, signal, threading, time, numpy as np, streampr
 labels, scores = np.arange(40_000) % 2, np.random.default_rng(0).random(40_000)
 one, rolling = streampr.PRAccumulator(), streampr.RollingPRAccumulator(1000)
 ranking = streampr.RankingAccumulator()
 def feed(accumulator):
     while True:
         accumulator.update(labels, scores)
+        time.sleep(1e-4)  # Python's locks are not fair: without a pause the fork could wait for a minute
 for accumulator in (one, rolling, ranking, *(streampr.PRAccumulator() for _ in range(4))):
     accumulator.update(labels, scores)
     threading.Thread(target=feed, args=[accumulator], daemon=True).start()

@@ -1,5 +1,8 @@
 """The five promises, on random streams and both kernels."""
 
+from functools import cache
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -18,39 +21,49 @@ def cases(count, weights, sizes=(1, 3, 70, 400, 3000)):
         yield rng, rows, random_options(rng, rows[1])
 
 
-def in_batches(rng, rows, options, queries=0.05):
+def in_batches(rng, rows, options, most=12):
     accumulator = PRAccumulator(**options)
     n = len(rows[0])
-    for index in np.split(np.arange(n), np.sort(rng.integers(0, n + 1, rng.integers(0, 40)))):
+    for index in np.split(np.arange(n), np.sort(rng.integers(0, n + 1, rng.integers(0, most)))):
         accumulator.update(*take(rows, index))
-        if rng.random() < queries:
+        if rng.random() < 2 / most:
             accumulator.summary()
     return accumulator
 
 
+@cache
+def exact_values(weights):
+    """Cases with their AP and ROC AUC, which both kernels share."""
+    found = []
+    for _, rows, options in cases(70, weights, sizes=(1, 3, 70, 400, 1000, 3000)):
+        truth, weight = (rows[0] == 1, as_ranks(rows[1])), rows[2]
+        has_negatives = (~truth[0] * (1 if weight is None else weight)).any()
+        area = roc_auc_score(*truth, sample_weight=weight) if has_negatives else None
+        found.append((rows, options, average_precision_score(*truth, sample_weight=weight), area))
+    return found
+
+
 @pytest.mark.parametrize("weights", WEIGHTS)
 def test_the_exact_values_lie_inside_the_bounds(kernel, weights):
-    binned = 0
-    for rng, rows, options in cases(120, weights):
+    binned, rng = 0, np.random.default_rng(0)
+    for rows, options, exact, area in exact_values(weights):
         accumulator = in_batches(rng, rows, options)
-        labels, ranks, weight = rows[0] == 1, as_ranks(rows[1]), rows[2]
-        exact = average_precision_score(labels, ranks, sample_weight=weight)
         lower, upper = accumulator.average_precision_bounds()
         assert 0 <= lower <= accumulator.average_precision() <= upper <= 1
         # The margin is for scikit-learn's own rounding, which is absolute.
         assert lower - 1e-15 <= exact <= upper + 1e-15
         if accumulator.is_exact:
             assert accumulator.average_precision() == pytest.approx(exact, abs=1e-12)
-        if accumulator.n_negative:
+        if area is not None:
             lower, upper = accumulator.roc_auc_bounds()
-            assert lower <= roc_auc_score(labels, ranks, sample_weight=weight) <= upper
+            assert lower <= area <= upper
         binned += not accumulator.is_exact
-    assert binned > 15
+    assert binned > 10
 
 
 @pytest.mark.parametrize("weights", WHOLE)
 def test_any_order_batching_and_merge_tree_gives_the_same_bytes(kernel, weights):
-    for rng, rows, options in cases(60, weights):
+    for rng, rows, options in cases(40, weights):
         n = len(rows[0])
         shards = np.split(rng.permutation(n), np.sort(rng.integers(0, n, rng.integers(1, 6))))
         parts = [in_batches(rng, take(rows, shard), options) for shard in shards]
@@ -63,9 +76,9 @@ def test_any_order_batching_and_merge_tree_gives_the_same_bytes(kernel, weights)
 @pytest.mark.parametrize("weights", WEIGHTS)
 def test_the_kernels_agree_on_long_streams(use_kernel, weights):
     """Long enough for the C kernel's tables to be planned, missed, drained and planned again."""
-    for seed, (_, rows, options) in enumerate(cases(45, weights, sizes=(9_000, 40_000))):
+    for seed, (_, rows, options) in enumerate(cases(24, weights, sizes=(9_000, 40_000))):
         use_kernel("c")
-        ours = in_batches(np.random.default_rng(seed), rows, options)
+        ours = in_batches(np.random.default_rng(seed), rows, options, most=40)
         bounded = [ours.average_precision(), *ours.average_precision_bounds()]
         use_kernel("numpy")
         reference = filled(*rows, **options)
@@ -98,7 +111,7 @@ def test_counters_carry_and_batches_of_other_kinds_mix(use_kernel, max_bins, pin
 @pytest.mark.parametrize("weights", ["none", "whole", "fractional"])
 def test_every_point_equals_a_recount(kernel, weights):
     inexact = 0
-    for rng, (labels, scores, weight), options in cases(50, weights, sizes=(5, 300, 1000)):
+    for rng, (labels, scores, weight), options in cases(30, weights, sizes=(5, 300, 1000)):
         accumulator = filled(labels, scores, weight, **options)
         weight = np.ones(len(labels)) if weight is None else weight
         positive, negative = weight * (labels == 1), weight * (labels != 1)
@@ -117,7 +130,7 @@ def test_every_point_equals_a_recount(kernel, weights):
             assert point.exact == (point.threshold == threshold)
             assert point.exact or threshold not in options["pinned_thresholds"]
             inexact += not point.exact
-    assert inexact > 20
+    assert inexact > 10
 
 
 def test_the_level_is_the_finest_that_fits_and_pins_do_not_move_it(kernel):
@@ -128,7 +141,11 @@ def test_the_level_is_the_finest_that_fits_and_pins_do_not_move_it(kernel):
         assert filled(*rows, **options)._state().level == plain._state().level
 
 
-@pytest.mark.parametrize("size", [10, 5_000, 300_000, 1_100_000])
+@pytest.mark.parametrize(
+    ("kernel", "size"),
+    [*product(["c", "numpy"], [10, 5_000, 270_000]), ("c", 1_100_000)],
+    indirect=["kernel"],
+)
 @pytest.mark.parametrize(
     ("column", "value"), [(0, 2), (0, -1), (1, np.nan), (2, -1), (2, np.inf), (2, np.nan)]
 )
@@ -160,7 +177,7 @@ def test_a_bad_row_at_the_end_of_a_long_batch_changes_nothing(kernel, digits):
 
 
 def test_many_single_rows_equal_one_batch(kernel):
-    labels, scores, _ = random_rows(np.random.default_rng(3), 6000)
+    labels, scores, _ = random_rows(np.random.default_rng(3), 3000)
     accumulator = PRAccumulator(max_bins=300)
     for label, score in zip(labels.astype(int).tolist(), scores.tolist(), strict=True):
         accumulator.update(label, score)

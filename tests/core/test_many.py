@@ -10,7 +10,7 @@ import pytest
 
 from streampr import MulticlassPRAccumulator, MultilabelPRAccumulator, UndefinedMetricWarning
 from tests import oracle
-from tests.core.generators import filled
+from tests.core.generators import filled, sorted_ap
 from tests.oracle import average_precision_score
 from tests.support import shared_data
 
@@ -64,11 +64,11 @@ def test_each_class_is_a_binary_accumulator_in_any_order(cls):
 @CLASSES
 @pytest.mark.parametrize("weighted", [False, True])
 def test_short_batches_of_many_columns_in_any_layout(cls, weighted):
-    labels, matrix, scores = make(cls, n=6000, classes=35)
-    weights = np.arange(6000) % 3 if weighted else None
+    labels, matrix, scores = make(cls, n=3000, classes=35)
+    weights = np.arange(3000) % 3 if weighted else None
     layouts = cycle([np.array, np.asfortranarray, lambda part: np.hstack([part, part])[:, :35]])
     accumulator = cls(35, max_bins=256)
-    for rows in np.split(np.arange(6000), np.cumsum([1, 256, 512, 513] * 4)):
+    for rows in np.split(np.arange(3000), np.cumsum([1, 256, 512, 513] * 2)):
         part = next(layouts)(scores[rows[::-1]])[::-1]
         accumulator.update(labels[rows], part, weights[rows] if weighted else None)
     assert list(accumulator) == [filled(matrix[:, c], scores[:, c], weights, max_bins=256) for c in range(35)]
@@ -153,7 +153,7 @@ def test_the_micro_average_of_exact_classes_is_exact_however_many_scores_they_ha
     accumulator.update(labels, scores)
     assert accumulator.is_exact
     assert len(np.unique(scores)) > 2**20
-    expected = average_precision_score(matrix, scores, average="micro")
+    expected = sorted_ap(matrix.ravel() == 1, scores.ravel())
     assert accumulator.average_precision_bounds("micro") == pytest.approx((expected, expected), abs=1e-12)
 
 

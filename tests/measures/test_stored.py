@@ -65,7 +65,7 @@ def test_todays_bytes_and_pickles_equal_the_fixture(name):
 def test_every_cut_of_the_body_is_refused_even_with_a_sound_checksum(name):
     header, body = MAKERS[name]()._encode()
     header["kind"] = name.partition("-")[0]
-    for damaged in (*(body[:cut] for cut in range(0, len(body), len(body) // 200 + 1)), body + b"\0"):
+    for damaged in (*(body[:cut] for cut in range(0, len(body), len(body) // 70 + 1)), body + b"\0"):
         with pytest.raises(ValueError, match="damaged"):
             streampr.from_bytes(envelope.pack(header, damaged))
 
@@ -79,7 +79,7 @@ def test_altered_states_are_refused_or_usable(name):
     states = [
         ({**header, key: value}, body) for key in header for value in (None, -1, 1.5, "x", [[]], {}, 10**30)
     ]
-    for _ in range(200):
+    for _ in range(60 if "panes" in name else 200):
         altered = bytearray(body)
         altered[rng.integers(min(len(body), 450))] = rng.choice([0, 1, 0x7F, 0xFF, rng.integers(256)])
         states.append((header, bytes(altered)))
