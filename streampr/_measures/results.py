@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._histogram import Floats
+from .._optional import needs
 
 
 class UndefinedMetricWarning(UserWarning):
@@ -44,11 +44,7 @@ def fbeta_terms(tp: Any, fp: Any, fn: Any, beta: float) -> tuple[Any, Any]:
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """Counts and rates at descending thresholds. A row is predicted positive if ``score >= threshold``.
-
-    It iterates as a dict for each threshold, so ``pandas.DataFrame(curve)`` is its table; ``vars(curve)``
-    is its columns, for other libraries.
-    """
+    """Counts and rates at descending thresholds. A row is predicted positive if ``score >= threshold``."""
 
     thresholds: Floats
     tp: Floats
@@ -62,10 +58,11 @@ class Curve:
     def __len__(self) -> int:
         return len(self.thresholds)
 
-    def __iter__(self) -> Iterator[dict[str, float]]:
-        names = [field.name for field in fields(self)]
-        rows = zip(*(getattr(self, name).tolist() for name in names), strict=True)
-        return (dict(zip(names, row, strict=True)) for row in rows)
+    def to_pandas(self) -> Any:
+        """A pandas data frame with a row for each threshold. For other libraries, pass them `vars(curve)`."""
+        with needs("Curve.to_pandas", package="pandas"):
+            import pandas
+        return pandas.DataFrame(vars(self))
 
     @property
     def f1(self) -> Floats:

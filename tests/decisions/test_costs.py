@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from streampr import InputError, PRAccumulator
+from streampr import Curve, InputError, PRAccumulator
 from tests.measures.samples import filled
 
 
@@ -65,10 +65,16 @@ def test_bad_costs_are_refused(bad):
         filled([1], [0.5]).best_threshold(**{"cost_fp": 0, "cost_fn": 1} | bad)
 
 
-@pytest.mark.parametrize("frame", [pd.DataFrame, lambda curve: pl.DataFrame(vars(curve))])
+@pytest.mark.parametrize("frame", [Curve.to_pandas, lambda curve: pl.DataFrame(vars(curve))])
 def test_a_curve_becomes_a_frame_in_one_call(frame):
     curve = filled([1, 0, 1], [0.9, 0.6, 0.3]).curve()
     table = frame(curve)
     assert list(table.columns) == ["thresholds", "tp", "fp", "fn", "tn", "precision", "recall", "fpr"]
     assert list(table["thresholds"]) == [0.9, 0.6, 0.3] and list(table["recall"]) == [0.5, 0.5, 1]
+
+
+def test_a_curve_is_one_value_to_pandas_and_numpy():
+    curve = filled([1, 0, 1], [0.9, 0.6, 0.3]).curve()
+    assert pd.DataFrame([curve, curve])["recall"].map(list).tolist() == [[0.5, 0.5, 1]] * 2
+    assert pd.DataFrame({"model": ["old", "new"], "curve": curve})["curve"].tolist() == [curve, curve]
     assert len(curve) == 3 and np.array([curve, curve]).shape == (2,)
