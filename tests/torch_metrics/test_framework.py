@@ -255,6 +255,19 @@ def test_a_distributed_checkpoint_loads_into_a_state_of_another_size(tmp_path, w
     assert copy.deepcopy(model.state_dict())["ap.accumulator"].dtype == torch.uint8
 
 
+@pytest.mark.filterwarnings("ignore:torch.distributed is")
+def test_a_distributed_checkpoint_of_the_first_release_loads():
+    """It holds each state as a plain tensor: one larger than the model's present state, and one smaller."""
+    model = torch.nn.ModuleDict({"large": BinaryAveragePrecision(), "small": BinaryAveragePrecision()})
+    for metric in model.values():
+        fed(metric, rows(1, 20)).persistent(True)
+    need("torch.distributed.checkpoint").load(
+        {"model": model}, checkpoint_id=ROOT / "tests/fixtures/torch-distributed-checkpoint-1"
+    )
+    ramp = torch.arange(200) / 200, torch.arange(200) % 2
+    assert model["large"].compute() == exact(ramp) and model["small"].compute() == FIVE_SIXTHS
+
+
 def test_the_committed_checkpoint_opens():
     model = torch.nn.ModuleDict(
         {
