@@ -215,14 +215,34 @@ def log_entries(accumulator: Any, average: Average, name: str) -> dict[str, floa
 class RoundMetric:
     """What boosted trees ask after each round: the AP of a whole validation set."""
 
+    _NAME = "average_precision"
+
     def __init__(
-        self, name: str, task: Task | None, average: Average, from_logits: FromLogits, options: dict[str, Any]
+        self,
+        *,
+        name: str | None = None,
+        task: Task | None = None,
+        average: Average = "macro",
+        from_logits: FromLogits = None,
+        **options: Any,
     ) -> None:
-        self.__name__ = name
+        """Make the metric. After each round, ``accumulator`` holds the rows of the last validation set.
+
+        Args:
+            name: Its name in the logs.
+            task: ``"binary"``, ``"multiclass"`` or ``"multilabel"``. By default the shapes decide.
+            average: How to combine classes: ``"macro"``, ``"micro"`` or ``"weighted"``.
+            from_logits: Pass True for the raw margins that a custom multiclass objective gives.
+            **options: Those of ``PRAccumulator``. Here ``max_bins`` is None by default, which is exact.
+        """
+        self.__name__ = self._checked_name(self._NAME if name is None else name)
         self._average = checked_average(average)
         # The rows are all in memory, and trees give many of them nearly the same score.
         self._settings = task, from_logits, {"max_bins": None, **options}
         self.accumulator: Any = OutputCounter(*self._settings).accumulator
+
+    def _checked_name(self, name: str) -> str:
+        return name
 
     def _measure(self, first: Any, second: Any, weights: Any) -> float:
         """``train`` passes the scores and a data set, and the estimators the labels and the scores."""

@@ -34,18 +34,21 @@ def accumulate(
     retries: int = 0,
     **options: Any,
 ) -> Any:
-    """Count the rows of ``frame`` on the current scheduler, to the bytes that one process would give.
+    """Count the rows of a Dask DataFrame in one pass. The result equals what one process would give.
 
     Args:
-        label, score, weight: Column names. A score may be a list with an entry for each of two classes.
-            A list of scores' columns, or a dict of them by model, gives a ``PairedPRAccumulator``.
-        unit: For a comparison, the column of each row's user or patient.
-        by: A column, or a list of them, with up to 100,000 distinct values.
+        frame: The rows.
+        label, score, weight: Column names. A score may also be a list with an entry
+            for each of two classes.
+            To compare models, give ``score`` as a list of columns, or a dict of them by model name.
+        by: A column, or a list of them, to get one result per group. There may be up to 100,000 groups.
+        unit: For a comparison, the column that names each row's user or patient.
         retries: How often a distributed scheduler runs a task again after it has raised an error.
-        options: Those of ``PRAccumulator``.
+        **options: Those of ``PRAccumulator``.
 
     Returns:
-        A ``PRAccumulator``; with ``by``, a dict of them. Keys are tuples if ``by`` is a list; null is None.
+        A ``PRAccumulator``, or for a comparison a ``PairedPRAccumulator``. With ``by``, a dict of
+            accumulators, whose keys are tuples if ``by`` is a list. The key of null is None.
     """
     if not (hasattr(frame, "to_delayed") and hasattr(frame, "columns") and frame.ndim == 2):
         raise InputTypeError(

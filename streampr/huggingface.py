@@ -66,23 +66,32 @@ def _batches(outputs: Any, labels: Any) -> Iterator[tuple[Any, Any]]:
 
 
 class AveragePrecision:
-    """Pass it as ``compute_metrics``. With ``batch_eval_metrics=True``, memory is constant.
+    """Average precision as ``compute_metrics`` of a ``Trainer``.
 
-    It logs ``average_precision``, ``average_precision_lower`` and ``average_precision_upper``.
-    ``Trainer`` gathers each batch over the ranks, so every rank has the result for all the rows.
+    It logs ``average_precision``, and its bounds as ``average_precision_lower`` and ``_upper``, over the rows
+    of all ranks. With ``batch_eval_metrics=True`` in the training arguments, memory is constant.
 
     Args:
-        task: By default the shapes decide: one or two logits a label are ``"binary"``, more are
-            ``"multiclass"``, and ``(n, C)`` labels are ``"multilabel"``.
-        average: ``"macro"``, ``"micro"`` or ``"weighted"``, over classes.
-        from_logits: True or ``"log_odds"`` ranks classes as softmax does, by their log-odds. Pass False if
+        task: By default the shapes decide: one or two logits per label mean ``"binary"``, more mean
+            ``"multiclass"``, and labels of shape ``(n, C)`` mean ``"multilabel"``.
+        average: How to combine classes: ``"macro"``, ``"micro"`` or ``"weighted"``.
+        from_logits: True or ``"log_odds"`` ranks classes as their softmax would. Pass False if
             ``preprocess_logits_for_metrics`` returns probabilities. A single score is never changed.
-        output: Which entry of a tuple of outputs holds the logits, and of a tuple of labels the labels.
-        ignore_index: The label of padding.
-        options: The accumulator's other options.
+        output: If the model has several outputs and labels, the index or key of the one to measure.
+        ignore_index: Rows with this label, the padding, are skipped.
+        **options: The other options of ``PRAccumulator``.
 
     Attributes:
         accumulator: The rows of the last finished evaluation; None before there is one.
+
+    Examples:
+        >>> import numpy as np
+        >>> from types import SimpleNamespace
+        >>> from streampr.huggingface import AveragePrecision
+        >>> metric = AveragePrecision()  # Trainer(..., compute_metrics=metric) calls it like this:
+        >>> batch = SimpleNamespace(predictions=np.array([[0.0, 2], [1, 0]]), label_ids=np.array([1, 0]))
+        >>> metric(batch)["average_precision"]
+        1.0
     """
 
     def __init__(

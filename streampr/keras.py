@@ -33,19 +33,23 @@ def accumulate(
     output: int | str | None = None,
     **options: Any,
 ) -> Any:
-    """The binary, multiclass or multilabel accumulator of the model's predictions. None of them is kept.
+    """Run a model over ``data`` one batch at a time, and count its predictions without keeping them.
 
     Args:
+        model: A Keras model.
         data: As ``validation_data`` of ``fit``: arrays ``(x, y)`` or ``(x, y, sample_weight)``, or a
             ``PyDataset``, ``DataLoader`` or other iterable of such batches.
-        batch_size: For arrays.
+        batch_size: The rows per batch, if ``data`` is arrays.
         steps: Stop after this many batches. Endless data needs it.
-        task: By default the shapes decide: one or two scores a label are ``"binary"``, more are
-            ``"multiclass"``, and ``(n, C)`` labels are ``"multilabel"``.
-        from_logits: True or ``"log_odds"`` ranks classes as softmax does, by their log-odds. None does not,
-            and warns if a class's score lies outside [0, 1]. A single score is never changed.
+        task: By default the shapes decide: one or two scores per label mean ``"binary"``, more mean
+            ``"multiclass"``, and labels of shape ``(n, C)`` mean ``"multilabel"``.
+        from_logits: True or ``"log_odds"`` ranks classes as their softmax would. None uses the scores as they
+            are, and warns if one lies outside [0, 1]. A single score is never changed.
         output: The index or name of the output, if the model has several.
-        options: The accumulator's options.
+        **options: Those of ``PRAccumulator``.
+
+    Returns:
+        A ``PRAccumulator``, or a multiclass or multilabel one.
     """
     _check_data(data, batch_size, steps)
     counter = OutputCounter(task, from_logits, options)
@@ -131,16 +135,16 @@ def _one_output(model: Any, arrays: Any, output: int | str | None) -> Any:
 
 
 class AveragePrecisionCallback(keras.callbacks.Callback):
-    """After each epoch, puts the AP on ``data`` and its bounds in the logs. It costs a forward pass.
+    """After each epoch, logs the average precision on ``data`` and its bounds. It costs a forward pass.
 
     List it before the callbacks that read it, and give those ``mode="max"``.
 
     Args:
         data: As for ``accumulate``.
         name: The key in the logs. The bounds add ``_lower`` and ``_upper`` to it.
-        average: ``"macro"``, ``"micro"`` or ``"weighted"``, over classes.
+        average: How to combine classes: ``"macro"``, ``"micro"`` or ``"weighted"``.
         every: Run after every so many epochs, like ``validation_freq``.
-        settings: The keywords of ``accumulate``.
+        **settings: The keywords of ``accumulate``.
 
     Attributes:
         accumulator: The rows of the last run; None before there is one.
@@ -171,6 +175,7 @@ class AveragePrecisionCallback(keras.callbacks.Callback):
             )
 
     def on_epoch_end(self, epoch: int, logs: dict[str, Any] | None = None) -> None:
+        """Called by Keras: runs the model over ``data`` and adds the results to ``logs``."""
         if (epoch + 1) % self._every == 0:
             self.accumulator = accumulate(self.model, self._data, **self._settings)
             if logs is not None:

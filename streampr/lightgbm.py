@@ -4,38 +4,17 @@ from __future__ import annotations
 
 from typing import Any
 
-from ._input import Task
-from ._outputs import Average, FromLogits, RoundMetric
+from ._outputs import RoundMetric
 
 __all__ = ["AveragePrecision"]
 
 
 class AveragePrecision(RoundMetric):
-    """Pass it as ``feval`` of ``train`` or ``cv``, or as ``eval_metric`` of ``LGBMClassifier.fit``.
+    """Average precision as ``eval_metric`` of ``LGBMClassifier.fit``, or ``feval`` of ``train`` or ``cv``.
 
-    Early stopping heeds every metric, so set ``metric="None"`` to keep the log loss from choosing the round.
-
-    Args:
-        name: Its name in the logs.
-        task: By default the shapes decide, as for the other adapters.
-        average: ``"macro"``, ``"micro"`` or ``"weighted"``, over classes.
-        from_logits: True or ``"log_odds"`` for the margins that a custom multiclass objective gives.
-        options: The accumulator's options. ``max_bins`` is None, which is exact.
-
-    Attributes:
-        accumulator: The rows of the last validation set in the last round; None before there is one.
+    Its name in the logs is ``average_precision``. Early stopping looks at every metric, so give the model
+    ``metric="None"``, or the log loss may choose the round.
     """
-
-    def __init__(
-        self,
-        *,
-        name: str = "average_precision",
-        task: Task | None = None,
-        average: Average = "macro",
-        from_logits: FromLogits = None,
-        **options: Any,
-    ) -> None:
-        super().__init__(name, task, average, from_logits, options)
 
     def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> tuple[str, float, bool]:
         """The name, the AP, and that higher is better: for scores and a ``Dataset``, or labels and scores."""

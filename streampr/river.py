@@ -73,11 +73,21 @@ class _Withdrawal:
 
 
 class AveragePrecision(metrics.base.BinaryMetric):
-    """Step average precision of a classifier's probabilities or an anomaly detector's scores.
+    """Average precision of a classifier's probabilities or an anomaly detector's scores, as a river metric.
+
+    It also works inside ``utils.Rolling`` and ``utils.TimeRolling``.
 
     Args:
         pos_val: The positive label, unless the labels are booleans, {0, 1} or {-1, 1}.
         max_bins, pinned_thresholds, ignore_index, nan_policy, adaptive: As for ``PRAccumulator``.
+
+    Examples:
+        >>> from streampr.river import AveragePrecision
+        >>> metric = AveragePrecision()
+        >>> for label, score in [(True, 0.9), (False, 0.6), (True, 0.3)]:
+        ...     metric.update(label, score)
+        >>> round(metric.get(), 3)
+        0.833
     """
 
     def __init__(
@@ -121,11 +131,11 @@ class AveragePrecision(metrics.base.BinaryMetric):
         return y_pred.get(self.pos_val, 0.0) if is_table else y_pred
 
     def update(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
-        """Add a row. ``y_pred`` is a score, or the dict of ``predict_proba_one``."""
+        """Add a row. ``y_pred`` is a score or the dict of ``predict_proba_one``, and ``w`` its weight."""
         self._rows.update(y_true, self._score(y_pred), None if type(w) is float and w == 1 else w)
 
     def revert(self, y_true: Any, y_pred: Any, w: float = 1.0) -> None:
-        """Take back a row that ``update`` added. Any other is an error, and changes nothing."""
+        """Remove a row that ``update`` added. Any other row raises an error, and changes nothing."""
         score = self._score(y_pred)
         omitted = self._is_omitted(y_true, score, w)
         if not omitted and (w == 0 or (self.ignore_index is not None and y_true == self.ignore_index)):
@@ -171,9 +181,11 @@ class AveragePrecision(metrics.base.BinaryMetric):
 
     @property
     def requires_labels(self) -> bool:
+        """False, so that river passes scores and not predicted labels."""
         return False
 
     def works_with(self, model: Any) -> bool:
+        """Whether ``model`` is a classifier or an anomaly detector."""
         return isinstance(model, base.Classifier) or hasattr(model, "score_one")
 
     def __getstate__(self) -> tuple[Any, ...]:

@@ -150,7 +150,7 @@ def average_precision_score(
     pos_label: float | bool | str = 1,
     sample_weight: Any = None,
 ) -> Any:
-    """Step average precision: a float, or with ``average=None`` and many classes an array.
+    """Exact average precision: a float, or with ``average=None`` and many classes an array.
 
     Args:
         y_true: Binary or multiclass labels ``(n,)``, or indicators ``(n, C)``.
@@ -158,6 +158,11 @@ def average_precision_score(
         average: For many classes: ``"macro"``, ``"weighted"``, ``"micro"``, ``"samples"`` or None.
         pos_label: The positive one of two labels.
         sample_weight: A weight for each row.
+
+    Examples:
+        >>> from streampr.sklearn import average_precision_score
+        >>> round(float(average_precision_score([1, 0, 1], [0.9, 0.6, 0.3])), 3)
+        0.833
     """
     _check_average(average)
     _check_pos_label(pos_label)

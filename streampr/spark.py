@@ -47,18 +47,20 @@ def accumulate(
     unit: str | Column | None = None,
     **options: Any,
 ) -> Any:
-    """Count the rows of ``frame`` in one pass. The result has the bytes that one process would give.
+    """Count the rows of a Spark DataFrame in one pass. The result equals what one process would give.
 
     Args:
-        label, score, weight: Column names or expressions. A score may be a vector or an array with an
-            entry for each of two classes, such as Spark ML's ``probability``.
-            A list of scores' columns, or a dict of them by model, gives a ``PairedPRAccumulator``.
-        unit: For a comparison, the column of each row's user or patient.
-        by: A column, or a list of them, with up to 100,000 distinct values.
-        options: Those of ``PRAccumulator``.
+        frame: The rows.
+        label, score, weight: Column names or expressions. A score may also be a vector or array with an entry
+            for each of two classes, such as Spark ML's ``probability``.
+            To compare models, give ``score`` as a list of columns, or a dict of them by model name.
+        by: A column, or a list of them, to get one result per group. There may be up to 100,000 groups.
+        unit: For a comparison, the column that names each row's user or patient.
+        **options: Those of ``PRAccumulator``.
 
     Returns:
-        A ``PRAccumulator``; with ``by``, a dict of them. Keys are tuples if ``by`` is a list; null is None.
+        A ``PRAccumulator``, or for a comparison a ``PairedPRAccumulator``. With ``by``, a dict of
+            accumulators, whose keys are tuples if ``by`` is a list. The key of null is None.
     """
     if not hasattr(frame, "mapInArrow"):
         raise InputTypeError(f"frame is a {type(frame).__name__}: pass a pyspark.sql.DataFrame")
@@ -104,18 +106,21 @@ def _resolve(frame: DataFrame, role: str, wanted: Any) -> tuple[str, Column]:
 
 
 class MonitorSink:
-    """For ``foreachBatch``: counts a micro-batch on the executors by pane and slice, for a monitor.
+    """Feeds a monitor from Structured Streaming: pass it to ``foreachBatch``.
 
-    A micro-batch that Spark replays after a restart counts once.
+    The executors count each micro-batch, and only the counts reach the monitor. A micro-batch that Spark
+    replays after a restart is counted once.
 
     Args:
-        monitor: A ``Monitor``, or a ``streampr.client.Client`` of a service.
+        monitor: A ``Monitor``, or a ``streampr.client.Client`` of a running service.
         label, score, weight: As in ``accumulate``.
-        time: The column of event times: timestamps or epoch seconds. By default rows count when they come.
+        time: The column of event times: timestamps or epoch seconds. By default, the time of arrival.
+        model: The model's name in the monitor.
         slices: Column names, or a dict of columns by slice name.
-        name: What tells this query's micro-batches from those of others. By default the query's id, which
-            lasts as long as its checkpoint.
-        pane, options: The monitor's pane, and the options of ``PRAccumulator``. A ``Monitor`` gives its own.
+        name: Tells this query's micro-batches from those of other queries. By default it is the query's id,
+            which lasts as long as its checkpoint.
+        pane: With a ``Client`` and ``time``, the service's pane length, such as ``"1h"``.
+        **options: With a ``Client``, the service's options of ``PRAccumulator``. A ``Monitor`` gives its own.
     """
 
     def __init__(
@@ -153,6 +158,7 @@ class MonitorSink:
         self._arguments = {"label": label, "score": score, "weight": weight, **options}
 
     def __call__(self, frame: DataFrame, batch_id: int) -> None:
+        """Count one micro-batch, and return when the monitor has it."""
         query, start = self._name or _query_id(frame), functions.lit(0)
         if self._time is not None:
             seconds = functions.unix_seconds(_resolve(frame, "time", self._time)[1].cast("timestamp"))
@@ -201,7 +207,12 @@ class AveragePrecisionEvaluator(
 ):
     """Average precision for ``CrossValidator`` and ``TrainValidationSplit``. Larger is better.
 
-    Unless ``scoreCol`` is set, it reads ``probability``, or ``rawPrediction`` from a model without one.
+    Args:
+        scoreCol: The column of scores: numbers, or vectors of two. By default ``probability``, or
+            ``rawPrediction`` for a model without one.
+        labelCol: The column of labels. By default ``label``.
+        weightCol: The column of weights, if there is one.
+        maxBins, nanPolicy: ``max_bins`` and ``nan_policy`` of ``PRAccumulator``.
     """
 
     scoreCol: Param[str] = Param(

@@ -34,16 +34,17 @@ def add_pr_curve(
     class_names: Sequence[str] | None = None,
     walltime: float | None = None,
 ) -> None:
-    """Write true points of the curve, for any scores. With no positives, it warns and writes nothing.
+    """Write an accumulator's curve to the PR Curves tab. With no positives, it warns and writes nothing.
 
     Args:
         writer: The ``SummaryWriter`` of ``torch.utils.tensorboard`` or of tensorboardX.
+        tag, global_step, walltime: As for the writer's own ``add_pr_curve``.
         accumulator: With many classes, each gets a curve tagged ``tag/class``.
-        max_points: From 2 to 127.
-        even_thresholds: By default the points are those that best hold the curve's shape, and the
-            threshold in TensorBoard's tooltip is only a point's place among them, not a score. True takes
-            even thresholds on [0, 1], so that the tooltip is right, but misses what lies between them.
-        class_names: In place of the classes' numbers.
+        max_points: How many points to write, from 2 to 127.
+        even_thresholds: By default the points are those that best keep the curve's shape, and the
+            threshold in TensorBoard's tooltip is only a point's position among them, not a score. True takes
+            evenly spaced thresholds on [0, 1]: the tooltip is then right, but detail between them is lost.
+        class_names: Names for the tags, in place of the classes' numbers.
     """
     if not hasattr(writer, "add_pr_curve_raw"):
         raise InputTypeError(f"writer is a {type(writer).__name__}: pass a SummaryWriter")

@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ._errors import InputValueError
-from ._input import Task
-from ._outputs import Average, FromLogits, RoundMetric
+from ._outputs import RoundMetric
 
 __all__ = ["AveragePrecision"]
 
@@ -14,33 +13,25 @@ _MAXIMISED = ("auc", "pre", "map", "ndcg")
 
 
 class AveragePrecision(RoundMetric):
-    """Pass it as ``custom_metric`` of ``train`` or ``cv``, or as ``eval_metric`` of ``XGBClassifier``.
+    """Average precision as ``eval_metric`` of ``XGBClassifier``, or ``custom_metric`` of ``train`` or ``cv``.
 
-    Args:
-        name: Its name in the logs. XGBoost maximises only those that start with auc, pre, map or ndcg.
-        task: By default the shapes decide, as for the other adapters.
-        average: ``"macro"``, ``"micro"`` or ``"weighted"``, over classes.
-        from_logits: True or ``"log_odds"`` for the margins that a custom multiclass objective gives.
-        options: The accumulator's options. ``max_bins`` is None, which is exact.
+    Its name in the logs is ``aucpr_step``. Another must also start with auc, pre, map or ndcg, since
+    XGBoost's early stopping maximises only those.
 
-    Attributes:
-        accumulator: The rows of the last validation set in the last round; None before there is one.
+    Examples:
+        >>> from xgboost import XGBClassifier
+        >>> from streampr.xgboost import AveragePrecision
+        >>> model = XGBClassifier(eval_metric=AveragePrecision(), early_stopping_rounds=10)
     """
 
-    def __init__(
-        self,
-        *,
-        name: str = "aucpr_step",
-        task: Task | None = None,
-        average: Average = "macro",
-        from_logits: FromLogits = None,
-        **options: Any,
-    ) -> None:
+    _NAME = "aucpr_step"
+
+    def _checked_name(self, name: str) -> str:
         if not (isinstance(name, str) and name.startswith(_MAXIMISED) and name != "mape"):
             raise InputValueError(
                 f"name is {name!r}, which XGBoost minimises: start with one of {_MAXIMISED}"
             )
-        super().__init__(name, task, average, from_logits, options)
+        return name
 
     def __call__(self, first: Any, second: Any, sample_weight: Any = None) -> Any:
         """The name and the AP, for scores and a ``DMatrix``. For labels and scores, only the AP."""

@@ -1,6 +1,19 @@
-"""torchmetrics' curve metrics, all from one histogram in bounded memory, and ``all_reduce``.
+"""PyTorch metrics in bounded memory, under the names and with the arguments of torchmetrics.
 
-docs/training.md lists every difference from torchmetrics.
+Each class is a ``torchmetrics.Metric``: call ``update(preds, target)`` for each batch, ``compute()`` for the
+value over all batches and ranks, and ``reset()`` to start again. Results are exact while the distinct scores
+fit into ``max_bins``. ``metric.accumulator`` holds this rank's rows, and gives bounds, thresholds and more.
+
+Besides the keywords of ``torchmetrics.Metric``, every classification metric takes these:
+
+- ``from_logits``: True applies a sigmoid, or a softmax for a multiclass task. Without it, scores are used as
+  they are. ``"log_odds"`` ranks classes like a softmax that never rounds to 0 or 1.
+- ``zero_division``: a number from 0 to 1 to return for an undefined value, in place of NaN and a warning.
+  It also counts in a macro mean.
+- ``max_bins``, ``adaptive``, ``pinned_thresholds``, ``nan_policy`` and, unless the task is multiclass,
+  ``pos_label``: as for ``streampr.PRAccumulator``.
+
+In a ``MetricCollection``, metrics with the same task and options count each batch only once.
 """
 
 import copyreg as _copyreg
@@ -9,7 +22,7 @@ import typing as _typing
 from .._optional import needs
 
 with needs("streampr.torch", extra="torch"):
-    from . import functional
+    from . import _arguments, functional
     from ._areas import (
         AUROC,
         AveragePrecision,
@@ -89,6 +102,11 @@ def _unpickled(name: str) -> _typing.Any:
 
 
 for _name in set(__all__) - {"all_reduce", "functional"}:
-    _copyreg.pickle(globals()[_name], lambda self: (_unpickled, (type(self).__name__,), self.__getstate__()))
+    _metric_class = globals()[_name]
+    _copyreg.pickle(_metric_class, lambda self: (_unpickled, (type(self).__name__,), self.__getstate__()))
+    if (_text := _metric_class.__doc__) and "Args:" not in _text:
+        _metric_class.__doc__ = _arguments.described(
+            _text, _metric_class, _arguments.parameters_of(_metric_class)
+        )
 all_reduce.__module__ = __name__
 del needs

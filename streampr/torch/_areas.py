@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -15,18 +14,9 @@ from .._errors import InputValueError
 from .._input import Task, real_number
 from .._measures import Bounded, ascending, averages, roc
 from .._outputs import FromLogits
-from ._tasks import (
-    BinaryTask,
-    ClassificationMetric,
-    CommonKeywords,
-    Keywords,
-    MulticlassTask,
-    MultilabelTask,
-    Thresholds,
-    for_task,
-)
-
-Average = Literal["micro", "macro", "weighted", "none"] | None
+from ._arguments import Average, CommonKeywords, Keywords, Thresholds
+from ._classification import ClassificationMetric
+from ._tasks import BinaryTask, MulticlassTask, MultilabelTask, for_task
 
 
 class _Area(ClassificationMetric):
@@ -46,12 +36,12 @@ class _Area(ClassificationMetric):
         raise NotImplementedError
 
     def compute(self) -> Tensor:
-        """The value for all rows on all ranks: a scalar or, with no ``average``, one for each class.
+        """The value for the rows of all ranks: a scalar, or with ``average=None`` one for each class.
 
-        What is undefined is NaN, with a warning, and stays out of means; or else it is ``zero_division``.
+        An undefined value is NaN, with a warning, and is left out of means, unless ``zero_division`` is set.
         """
         how: Any = None if self.average == "none" else self.average
-        if isinstance(self, BinaryTask) or how == "micro":
+        if self._IS_BINARY or how == "micro":
             value, lower, upper = averages.average(self._table(True), how) if how else self._bounded()
             undefined = np.array([math.isnan(value)])
         else:
@@ -66,10 +56,6 @@ class _Area(ClassificationMetric):
         if not self._is_step:
             self._warn_of_width(np.nan_to_num(upper - lower).max(), self._WORDS[0])
         return self._as_result(self._filled(value))
-
-    def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: Any = None) -> Any:
-        """Plot one value or a sequence of them, by default ``compute()``. Returns the figure and the axes."""
-        return self._plot(val, ax)
 
 
 class _AnyAveragePrecision(_Area):
@@ -89,61 +75,46 @@ class _AnyAUROC(_Area):
         return averages.tabulate(self._states(), pooled, roc.roc_auc)
 
 
+# fmt: off
 class _MulticlassArea(MulticlassTask):
     def __init__(
-        self,
-        num_classes: int,
-        average: Average = "macro",
-        thresholds: Thresholds = None,
-        ignore_index: int | None = None,
-        validate_args: bool = True,
-        *,
-        from_logits: FromLogits = None,
+        self, num_classes: int, average: Average = "macro", thresholds: Thresholds = None,
+        ignore_index: int | None = None, validate_args: bool = True, *, from_logits: FromLogits = None,
         **kwargs: Unpack[CommonKeywords],
     ) -> None:
-        """
-        Args:
-            num_classes: The size of axis 1 of ``preds``.
-            average: ``"macro"``, ``"weighted"``, ``"micro"``, or ``"none"`` or None for a value a class.
-            from_logits: True applies a softmax, ``"log_odds"`` ranks as one that never rounds would, and
-                False takes scores as they are. None does too, and warns once if one lies outside [0, 1].
-            thresholds, ignore_index, validate_args, kwargs: As for the binary task.
-        """
-        super().__init__(
-            num_classes, None, None, ignore_index, validate_args, from_logits=from_logits, **kwargs
-        )
-        self._set_average(average)
+        self._start(locals())
 
 
 class _MultilabelArea(MultilabelTask):
     def __init__(
-        self,
-        num_labels: int,
-        average: Average = "macro",
-        thresholds: Thresholds = None,
-        ignore_index: int | None = None,
-        validate_args: bool = True,
-        **kwargs: Unpack[Keywords],
+        self, num_labels: int, average: Average = "macro", thresholds: Thresholds = None,
+        ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> None:
-        """
-        Args:
-            num_labels: The size of axis 1 of ``preds`` and ``target``.
-            average: ``"macro"``, ``"weighted"``, ``"micro"``, or ``"none"`` or None for a value a label.
-            thresholds, ignore_index, validate_args, kwargs: As for the binary task.
-        """
-        super().__init__(num_labels, None, ignore_index, validate_args, **kwargs)
-        self._set_average(average)
+        self._start(locals())
+# fmt: on
 
 
 class BinaryAveragePrecision(BinaryTask, _AnyAveragePrecision):
-    """Average precision of any scores, probabilities or logits, in bounded memory."""
+    """Average precision (AP) of a binary classifier, from probabilities, logits or any other scores.
+
+    AP sums up the precision-recall curve: it is the mean precision at the score of each positive row.
+
+    Examples:
+        >>> import torch
+        >>> from streampr.torch import BinaryAveragePrecision
+        >>> metric = BinaryAveragePrecision()
+        >>> metric.update(torch.tensor([2.2, 0.4]), torch.tensor([1, 0]))
+        >>> metric.update(torch.tensor([-0.8]), torch.tensor([1]))
+        >>> metric.compute()
+        tensor(0.8333)
+    """
 
     def _quick_step(self, args: tuple[Any, ...]) -> Tensor | None:
         cls = type(self)
         if (
             len(args) != 2
             or self.from_logits
-            or cls.update is not BinaryTask.update
+            or not self._has_own_update()
             or cls.compute is not _Area.compute
         ):
             return None
@@ -156,18 +127,26 @@ class BinaryAveragePrecision(BinaryTask, _AnyAveragePrecision):
 
 
 class MulticlassAveragePrecision(_MulticlassArea, _AnyAveragePrecision):
-    """Average precision of each class against the rest, in bounded memory."""
+    """Average precision of each class against the rest, by default as their mean.
+
+    Pass ``from_logits=True`` for logits, since softmax changes the ranking within a class.
+
+    Examples:
+        >>> import torch
+        >>> from streampr.torch import MulticlassAveragePrecision
+        >>> metric = MulticlassAveragePrecision(3, average=None, from_logits=True)
+        >>> logits = torch.tensor([[2.0, 0, 0], [3, 1, 0], [0, 2, 1], [0, 0, 4]])
+        >>> metric(logits, torch.tensor([0, 1, 1, 2]))
+        tensor([0.5000, 1.0000, 1.0000])
+    """
 
 
 class MultilabelAveragePrecision(_MultilabelArea, _AnyAveragePrecision):
-    """Average precision of each label, for any scores, in bounded memory."""
+    """Average precision of each label, by default as their mean. Logits need no sigmoid."""
 
 
 class BinaryAUROC(BinaryTask, _AnyAUROC):
-    """The area under the ROC curve of any scores, in bounded memory.
-
-    With ``max_fpr`` it is the area up to that false positive rate, scaled so that chance still gives 0.5.
-    """
+    """The area under the ROC curve: the chance that a positive row scores above a negative one."""
 
     # fmt: off
     def __init__(
@@ -176,7 +155,7 @@ class BinaryAUROC(BinaryTask, _AnyAUROC):
     ) -> None:
         if max_fpr is not None and not 0 < real_number(max_fpr, "max_fpr") <= 1:
             raise InputValueError(f"max_fpr is {max_fpr!r}: it must be above 0 and at most 1, or None")
-        super().__init__(thresholds, ignore_index, validate_args, **kwargs)
+        self._start(locals())
         self.max_fpr = max_fpr
     # fmt: on
 
@@ -193,33 +172,31 @@ class BinaryAUROC(BinaryTask, _AnyAUROC):
 
 
 class MulticlassAUROC(_MulticlassArea, _AnyAUROC):
-    """The area under the ROC curve of each class against the rest, in bounded memory."""
+    """The area under the ROC curve of each class against the rest, by default as their mean."""
 
 
 class MultilabelAUROC(_MultilabelArea, _AnyAUROC):
-    """The area under the ROC curve of each label, for any scores, in bounded memory."""
+    """The area under the ROC curve of each label, by default as their mean."""
 
 
 # fmt: off
 class AveragePrecision(_AnyAveragePrecision):
-    """The binary, multiclass or multilabel average precision, as ``task`` says."""
+    """Average precision for the given ``task``."""
 
     def __new__(
         cls, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
         num_labels: int | None = None, average: Average = "macro", ignore_index: int | None = None,
         validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> AveragePrecision:
-        return for_task(
-            locals(), BinaryAveragePrecision, MulticlassAveragePrecision, MultilabelAveragePrecision
-        )
+        return for_task(AveragePrecision, locals())
 
 
 class AUROC(_AnyAUROC):
-    """The binary, multiclass or multilabel area under the ROC curve, as ``task`` says."""
+    """The area under the ROC curve for the given ``task``."""
 
     def __new__(
         cls, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
         num_labels: int | None = None, average: Average = "macro", max_fpr: float | None = None,
         ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> AUROC:
-        return for_task(locals(), BinaryAUROC, MulticlassAUROC, MultilabelAUROC)
+        return for_task(AUROC, locals())

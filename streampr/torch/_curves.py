@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,16 +13,10 @@ from typing_extensions import Unpack
 
 from .._input import Task
 from .._measures import Counts, ascending, roc
+from ._arguments import CurveAverage, Keywords, Thresholds
+from ._classification import ClassificationMetric
 from ._metric import result_dtype
-from ._tasks import (
-    BinaryTask,
-    ClassificationMetric,
-    Keywords,
-    MulticlassTask,
-    MultilabelTask,
-    Thresholds,
-    for_task,
-)
+from ._tasks import BinaryTask, MulticlassTask, MultilabelTask, for_task
 
 OneCurve = tuple[Tensor, Tensor, Tensor]
 ManyCurves = OneCurve | tuple[list[Tensor], list[Tensor], list[Tensor]]
@@ -81,7 +75,7 @@ class _WholeCurve(CurveMetric):
     def _tensors(self) -> Any:
         found = self._curves(*(("ROC", 0) if self._IS_ROC else ("recall", 1)))
         curves = self._filled_curves([curve for curve, _ in found])
-        is_one = isinstance(self, BinaryTask) or self.average is not None
+        is_one = self._IS_BINARY or self.average is not None
         if self._pins is not None and not is_one:
             x, y, thresholds = map(np.stack, zip(*curves, strict=True))
             curves, is_one = [ascending.Rates(x, y, thresholds[0])], True
@@ -89,11 +83,15 @@ class _WholeCurve(CurveMetric):
         return tensors[0] if is_one else tuple(map(list, zip(*tensors, strict=True)))
 
     def compute(self) -> ManyCurves:
-        """Two rates and their thresholds: lists with a tensor a class; with ``thresholds``, tensors with a
-        row a class; or with ``average``, one curve."""
+        """Two rates and their thresholds, each a list with a tensor for each class.
+
+        With ``thresholds`` the rates are tensors with a row for each class. With ``average`` it is one curve.
+        """
         return self._tensors()
 
-    def plot(self, curve: Any = None, score: Tensor | bool | None = None, ax: Any = None) -> Any:
+    def plot(  # type: ignore[override]
+        self, curve: Any = None, score: Tensor | bool | None = None, ax: Any = None
+    ) -> Any:
         """Plot a curve, by default ``compute()``, as torchmetrics does. Returns the figure and the axes."""
         return self._PEER.plot(self, curve, score, ax)
 
@@ -101,7 +99,7 @@ class _WholeCurve(CurveMetric):
 class _ManyROC(_WholeCurve):
     _IS_ROC = True
 
-    def plot(
+    def plot(  # type: ignore[override]
         self, curve: Any = None, score: Any = None, ax: Any = None, labels: list[str] | None = None
     ) -> Any:
         """Plot the curves, by default ``compute()``, with ``labels`` as their names."""
@@ -121,17 +119,14 @@ class _AnyEER(CurveMetric):
             curves = self._filled_curves(list(curves))
         dtype = result_dtype()
         rates = [ascending.equal_error_rate(fpr.astype(dtype), tpr.astype(dtype)) for fpr, tpr, _ in curves]
-        return self._as_result(
-            self._filled(rates[0] if isinstance(self, BinaryTask) or self.average else rates)
-        )
-
-    def plot(self, val: Tensor | Sequence[Tensor] | None = None, ax: Any = None) -> Any:
-        """Plot one value or a sequence of them, by default ``compute()``. Returns the figure and the axes."""
-        return self._plot(val, ax)
+        return self._as_result(self._filled(rates[0] if self._IS_BINARY or self.average else rates))
 
 
 class BinaryPrecisionRecallCurve(BinaryTask, _WholeCurve):
-    """The precision-recall curve of any scores, in bounded memory. Every point is a true point."""
+    """The precision-recall curve, as ``(precision, recall, thresholds)`` with ascending thresholds.
+
+    With more distinct scores than ``max_bins`` the curve has fewer points, and each of them is still exact.
+    """
 
     _PEER = classification.BinaryPrecisionRecallCurve
 
@@ -141,19 +136,22 @@ class BinaryPrecisionRecallCurve(BinaryTask, _WholeCurve):
 
 
 class MulticlassPrecisionRecallCurve(MulticlassTask, _WholeCurve):
-    """Precision, recall and thresholds of each class against the rest, in bounded memory."""
+    """The precision-recall curve of each class against the rest, as ``(precision, recall, thresholds)``."""
 
     _PEER, plot_legend_name = classification.MulticlassPrecisionRecallCurve, None
 
 
 class MultilabelPrecisionRecallCurve(MultilabelTask, _WholeCurve):
-    """Precision, recall and thresholds of each label, for any scores, in bounded memory."""
+    """The precision-recall curve of each label, as ``(precision, recall, thresholds)``."""
 
     _PEER, plot_legend_name = classification.MultilabelPrecisionRecallCurve, None
 
 
 class BinaryROC(BinaryTask, _WholeCurve):
-    """The ROC curve of any scores, in bounded memory. Every point is a true point."""
+    """The ROC curve, as ``(false positive rate, true positive rate, thresholds)``.
+
+    With more distinct scores than ``max_bins`` the curve has fewer points, and each of them is still exact.
+    """
 
     _IS_ROC, _PEER = True, classification.BinaryROC
 
@@ -163,57 +161,54 @@ class BinaryROC(BinaryTask, _WholeCurve):
 
 
 class MulticlassROC(MulticlassTask, _ManyROC):
-    """False and true positive rates and thresholds of each class against the rest, in bounded memory."""
+    """The ROC curve of each class against the rest: false and true positive rates, and thresholds."""
 
 
 class MultilabelROC(MultilabelTask, _ManyROC):
-    """False and true positive rates and thresholds of each label, for any scores, in bounded memory."""
+    """The ROC curve of each label: false and true positive rates, and thresholds."""
 
 
 class BinaryEER(BinaryTask, _AnyEER):
-    """The equal error rate of any scores, in bounded memory."""
+    """The equal error rate: where the false positive rate meets the false negative rate."""
 
 
 class MulticlassEER(MulticlassTask, _AnyEER):
-    """The equal error rate of each class against the rest, or of their average curve, in bounded memory."""
+    """The equal error rate of each class against the rest, or of their average curve."""
 
 
 class MultilabelEER(MultilabelTask, _AnyEER):
-    """The equal error rate of each label, for any scores, in bounded memory."""
+    """The equal error rate of each label."""
 
 
 # fmt: off
 class PrecisionRecallCurve(_WholeCurve):
-    """The binary, multiclass or multilabel precision-recall curve, as ``task`` says."""
+    """The precision-recall curve for the given ``task``, as ``(precision, recall, thresholds)``."""
 
     def __new__(
         cls, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
         num_labels: int | None = None, ignore_index: int | None = None, validate_args: bool = True,
-        *, average: Literal["micro", "macro"] | None = None, **kwargs: Unpack[Keywords],
+        *, average: CurveAverage = None, **kwargs: Unpack[Keywords],
     ) -> PrecisionRecallCurve:
-        return for_task(
-            locals(), BinaryPrecisionRecallCurve, MulticlassPrecisionRecallCurve,
-            MultilabelPrecisionRecallCurve,
-        )
+        return for_task(PrecisionRecallCurve, locals())
 
 
 class ROC(_WholeCurve):
-    """The binary, multiclass or multilabel ROC curve, as ``task`` says."""
+    """The ROC curve for the given ``task``: false and true positive rates, and thresholds."""
 
     def __new__(
         cls, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
         num_labels: int | None = None, ignore_index: int | None = None, validate_args: bool = True,
-        *, average: Literal["micro", "macro"] | None = None, **kwargs: Unpack[Keywords],
+        *, average: CurveAverage = None, **kwargs: Unpack[Keywords],
     ) -> ROC:
-        return for_task(locals(), BinaryROC, MulticlassROC, MultilabelROC)
+        return for_task(ROC, locals())
 
 
 class EER(_AnyEER):
-    """The binary, multiclass or multilabel equal error rate, as ``task`` says."""
+    """The equal error rate for the given ``task``."""
 
     def __new__(
         cls, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
-        num_labels: int | None = None, average: Literal["micro", "macro"] | None = None,
+        num_labels: int | None = None, average: CurveAverage = None,
         ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> EER:
-        return for_task(locals(), BinaryEER, MulticlassEER, MultilabelEER)
+        return for_task(EER, locals())

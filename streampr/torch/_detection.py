@@ -16,22 +16,29 @@ from ._metric import AccumulatorMetric
 
 
 class MeanAveragePrecision(AccumulatorMetric):
-    """COCO's mean average precision and recall, in bounded memory. It needs no other package.
+    """COCO's mean average precision and recall for object detection, in bounded memory.
 
-    ``compute`` gives torchmetrics' keys, with -1 where a figure is undefined, and ``map_lower`` and
-    ``map_upper``, between which pycocotools' value lies for any order of the images.
+    It gives pycocotools' figures, and does not need that package.
 
     Args:
         box_format: ``"xyxy"``, ``"xywh"`` or ``"cxcywh"``.
         iou_type: ``"bbox"``, or ``"segm"`` for boolean ``masks`` of shape ``(n, H, W)``.
-        iou_thresholds: By default 0.5, 0.55, ... 0.95.
-        rec_thresholds: Only COCO's 101 recalls, which are the default.
-        max_detection_thresholds: By default 1, 10 and 100.
+        iou_thresholds: The overlaps at which a detection counts as a match. By default 0.5, 0.55, ... 0.95.
+        rec_thresholds: Leave it out: only COCO's 101 recall levels are supported.
+        max_detection_thresholds: The numbers of detections per image to measure at. By default 1, 10 and 100.
         class_metrics: Whether to give each class's figures too.
-        extended_summary: Only False. ``accumulator.accumulator(label, iou)`` has each class's curve.
+        extended_summary: Must be False. For a class's curve, use ``accumulator.accumulator(label, iou)``.
         average: ``"micro"`` takes all objects as one class.
         backend: Has no effect.
         max_bins: As in ``DetectionAccumulator``.
+
+    Examples:
+        >>> import torch
+        >>> from streampr.torch import MeanAveragePrecision
+        >>> truth = {"boxes": torch.tensor([[0.0, 0, 10, 10]]), "labels": torch.tensor([3])}
+        >>> found = {**truth, "boxes": torch.tensor([[0.0, 0, 10, 7.2]]), "scores": torch.tensor([0.9])}
+        >>> MeanAveragePrecision()([found], [truth])["map"]
+        tensor(0.5000)
     """
 
     higher_is_better = True
@@ -76,7 +83,13 @@ class MeanAveragePrecision(AccumulatorMetric):
         self._by_masks = "segm" in iou_type
 
     def update(self, preds: Sequence[Mapping[str, Tensor]], target: Sequence[Mapping[str, Tensor]]) -> None:
-        """Add whole images, a dict each, as ``DetectionAccumulator.update`` takes them: all or none."""
+        """Add images. If it raises an error, none of them has been added.
+
+        Args:
+            preds: A dict per image, with ``boxes`` (or ``masks``), ``scores`` and ``labels``.
+            target: A dict per image, with ``boxes`` (or ``masks``), ``labels``, and optionally ``iscrowd``
+                and ``area``.
+        """
         ious = None
         # Anything else is left for the accumulator to refuse.
         if all(
@@ -112,6 +125,10 @@ class MeanAveragePrecision(AccumulatorMetric):
         return prepared
 
     def compute(self) -> dict[str, Tensor]:
+        """torchmetrics' figures, such as ``map`` and ``map_50``, with -1 for any that is undefined.
+
+        pycocotools' ``map`` lies between ``map_lower`` and ``map_upper`` for any order of the images.
+        """
         figures = self.accumulator.summary()
         results = {}
         for name, value in figures.items():

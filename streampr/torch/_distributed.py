@@ -75,10 +75,14 @@ def merge_ranks(
 
 
 def all_reduce(acc: Accumulator, group: Any = None) -> Accumulator:
-    """The merge of every rank's accumulator, as a new one that is the same on all of them.
+    """Merge the accumulators of all ranks into a new one, which every rank gets. ``acc`` is not changed.
 
-    Every rank of ``group`` (by default, all) must call it, even one without rows; ``acc`` stays as it is.
-    If one rank has a dropped batch to report, all raise. Without a process group it returns a copy.
+    Every rank of the group must call it, even one without rows. If one rank has an error to report, such as
+    a bad GPU batch, all of them raise. Without ``torch.distributed`` running, it returns a copy.
+
+    Args:
+        acc: This rank's accumulator, of any class that has ``merge``.
+        group: The process group. By default, all ranks.
     """
 
     def encode() -> bytes:

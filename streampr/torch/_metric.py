@@ -133,7 +133,10 @@ class AccumulatorMetric(SharingMetric):
 
     @torch.jit.unused
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """Add a batch and return the value of that batch alone, at a cost that only its size sets."""
+        """Add a batch, and return the value of that batch alone. Calling the metric runs this.
+
+        It takes the arguments of ``update``. Its time does not grow with the rows that came before.
+        """
         return self._step(args, kwargs)
 
     @torch.compiler.disable
@@ -180,9 +183,13 @@ class AccumulatorMetric(SharingMetric):
         return value
 
     def reset(self) -> None:
-        """Start again with a new accumulator. One that the caller holds keeps its rows."""
+        """Forget all rows. ``accumulator`` becomes a new object, so one that you kept still has its rows."""
         super().reset()
         self._restart(self._empty.copy(), updates=0)
+
+    def plot(self, val: Any = None, ax: Any = None) -> Any:
+        """Plot one value or a sequence of them, by default ``compute()``. Returns the figure and the axes."""
+        return self._plot(val, ax)
 
     def _restart(self, accumulator: Any, updates: int) -> None:
         self.accumulator, self._is_shared = accumulator, False
@@ -206,6 +213,7 @@ class AccumulatorMetric(SharingMetric):
 
     @property
     def metric_state(self) -> dict[str, Any]:
+        """The state, as ``{"accumulator": self.accumulator}``."""
         return {_STATE_KEY: self.accumulator}
 
     def _reduce_states(self, incoming_state: dict[str, Any]) -> NoReturn:
@@ -251,7 +259,7 @@ class AccumulatorMetric(SharingMetric):
         should_unsync: bool = True,
         distributed_available: Any = None,
     ) -> Iterator[None]:
-        """Within it, ``accumulator`` holds the rows of all ranks. An error leaves the metric unsynced."""
+        """A ``with`` block in which ``accumulator`` holds the rows of all ranks, which must all enter it."""
         was_synced = self._is_synced
         self.sync(dist_sync_fn, process_group, should_sync, distributed_available)
         try:
@@ -262,7 +270,7 @@ class AccumulatorMetric(SharingMetric):
     # Checkpoints
 
     def persistent(self, mode: bool = False) -> None:
-        """Whether ``state_dict()`` holds the accumulator, as one uint8 tensor. At first it does not."""
+        """Set whether ``state_dict()`` includes the rows so far, as one uint8 tensor. By default: no."""
         self._is_persistent = mode
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:

@@ -13,9 +13,10 @@ from typing_extensions import Unpack
 from .._errors import InputValueError
 from .._input import Task, real_number
 from .._measures import ascending
+from ._arguments import Keywords, Thresholds
 from ._curves import CurveMetric
 from ._metric import result_dtype
-from ._tasks import BinaryTask, Keywords, MulticlassTask, MultilabelTask, Thresholds, for_task
+from ._tasks import BinaryTask, MulticlassTask, MultilabelTask, for_task
 
 #: torchmetrics' threshold where no point of the ROC curve meets the limit.
 _NO_POINT = 1e6
@@ -28,8 +29,9 @@ class _BestPoint(CurveMetric):
     #: The rate to raise, and the one that has a limit.
     _RATES = "", ""
 
-    def _set_limit(self, least: float) -> None:
-        name = f"min_{self._RATES[1]}"
+    def _start(self, given: dict[str, Any]) -> None:
+        super()._start(given)
+        least = given[name := f"min_{self._RATES[1]}"]
         if not 0 <= real_number(least, name) <= 1:
             raise InputValueError(f"{name} is {least!r}: it must be from 0 to 1")
         setattr(self, name, float(least))
@@ -46,12 +48,12 @@ class _BestPoint(CurveMetric):
         return merit[best], curve.thresholds[best]
 
     def compute(self) -> tuple[Tensor, Tensor]:
-        """The best rate and its threshold: scalars for a binary task, otherwise one of each a class."""
+        """The best rate and its threshold: scalars, or for many classes a value for each class."""
         curves = self._curves(self._RATES[0])
         points = np.array(
             [(math.nan,) * 2 if undefined else self._choose(curve) for curve, undefined in curves]
         )
-        best, thresholds = points[0] if isinstance(self, BinaryTask) else points.T
+        best, thresholds = points[0] if self._IS_BINARY else points.T
         return self._as_result(self._filled(best)), self._as_thresholds(thresholds, least=torch.float32)
 
     def plot(self, val: Any = None, ax: Any = None) -> Any:
@@ -84,8 +86,7 @@ class BinaryRecallAtFixedPrecision(BinaryTask, _AnyRecallAtFixedPrecision):
         self, min_precision: float, thresholds: Thresholds = None, ignore_index: int | None = None,
         validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> None:
-        super().__init__(thresholds, ignore_index, validate_args, **kwargs)
-        self._set_limit(min_precision)
+        self._start(locals())
 
 
 class MulticlassRecallAtFixedPrecision(MulticlassTask, _AnyRecallAtFixedPrecision):
@@ -95,8 +96,7 @@ class MulticlassRecallAtFixedPrecision(MulticlassTask, _AnyRecallAtFixedPrecisio
         self, num_classes: int, min_precision: float, thresholds: Thresholds = None,
         ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> None:
-        super().__init__(num_classes, thresholds, None, ignore_index, validate_args, **kwargs)
-        self._set_limit(min_precision)
+        self._start(locals())
 
 
 class MultilabelRecallAtFixedPrecision(MultilabelTask, _AnyRecallAtFixedPrecision):
@@ -106,22 +106,18 @@ class MultilabelRecallAtFixedPrecision(MultilabelTask, _AnyRecallAtFixedPrecisio
         self, num_labels: int, min_precision: float, thresholds: Thresholds = None,
         ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> None:
-        super().__init__(num_labels, thresholds, ignore_index, validate_args, **kwargs)
-        self._set_limit(min_precision)
+        self._start(locals())
 
 
 class RecallAtFixedPrecision(_AnyRecallAtFixedPrecision):
-    """The binary, multiclass or multilabel recall at fixed precision, as ``task`` says."""
+    """For the given ``task``: the highest recall at ``min_precision`` or more, and its threshold."""
 
     def __new__(
         cls, task: Task, min_precision: float, thresholds: Thresholds = None, num_classes: int | None = None,
         num_labels: int | None = None, ignore_index: int | None = None, validate_args: bool = True,
         **kwargs: Unpack[Keywords],
     ) -> RecallAtFixedPrecision:
-        return for_task(
-            locals(), BinaryRecallAtFixedPrecision, MulticlassRecallAtFixedPrecision,
-            MultilabelRecallAtFixedPrecision,
-        )
+        return for_task(RecallAtFixedPrecision, locals())
 
 
 class BinaryPrecisionAtFixedRecall(BinaryTask, _AnyPrecisionAtFixedRecall):
@@ -131,8 +127,7 @@ class BinaryPrecisionAtFixedRecall(BinaryTask, _AnyPrecisionAtFixedRecall):
         self, min_recall: float, thresholds: Thresholds = None, ignore_index: int | None = None,
         validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> None:
-        super().__init__(thresholds, ignore_index, validate_args, **kwargs)
-        self._set_limit(min_recall)
+        self._start(locals())
 
 
 class MulticlassPrecisionAtFixedRecall(MulticlassTask, _AnyPrecisionAtFixedRecall):
@@ -142,8 +137,7 @@ class MulticlassPrecisionAtFixedRecall(MulticlassTask, _AnyPrecisionAtFixedRecal
         self, num_classes: int, min_recall: float, thresholds: Thresholds = None,
         ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> None:
-        super().__init__(num_classes, thresholds, None, ignore_index, validate_args, **kwargs)
-        self._set_limit(min_recall)
+        self._start(locals())
 
 
 class MultilabelPrecisionAtFixedRecall(MultilabelTask, _AnyPrecisionAtFixedRecall):
@@ -153,22 +147,18 @@ class MultilabelPrecisionAtFixedRecall(MultilabelTask, _AnyPrecisionAtFixedRecal
         self, num_labels: int, min_recall: float, thresholds: Thresholds = None,
         ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> None:
-        super().__init__(num_labels, thresholds, ignore_index, validate_args, **kwargs)
-        self._set_limit(min_recall)
+        self._start(locals())
 
 
 class PrecisionAtFixedRecall(_AnyPrecisionAtFixedRecall):
-    """The binary, multiclass or multilabel precision at fixed recall, as ``task`` says."""
+    """For the given ``task``: the highest precision at ``min_recall`` or more, and its threshold."""
 
     def __new__(
         cls, task: Task, min_recall: float, thresholds: Thresholds = None, num_classes: int | None = None,
         num_labels: int | None = None, ignore_index: int | None = None, validate_args: bool = True,
         **kwargs: Unpack[Keywords],
     ) -> PrecisionAtFixedRecall:
-        return for_task(
-            locals(), BinaryPrecisionAtFixedRecall, MulticlassPrecisionAtFixedRecall,
-            MultilabelPrecisionAtFixedRecall,
-        )
+        return for_task(PrecisionAtFixedRecall, locals())
 
 
 class BinarySpecificityAtSensitivity(BinaryTask, _AnySpecificityAtSensitivity):
@@ -178,8 +168,7 @@ class BinarySpecificityAtSensitivity(BinaryTask, _AnySpecificityAtSensitivity):
         self, min_sensitivity: float, thresholds: Thresholds = None, ignore_index: int | None = None,
         validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> None:
-        super().__init__(thresholds, ignore_index, validate_args, **kwargs)
-        self._set_limit(min_sensitivity)
+        self._start(locals())
 
 
 class MulticlassSpecificityAtSensitivity(MulticlassTask, _AnySpecificityAtSensitivity):
@@ -189,8 +178,7 @@ class MulticlassSpecificityAtSensitivity(MulticlassTask, _AnySpecificityAtSensit
         self, num_classes: int, min_sensitivity: float, thresholds: Thresholds = None,
         ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> None:
-        super().__init__(num_classes, thresholds, None, ignore_index, validate_args, **kwargs)
-        self._set_limit(min_sensitivity)
+        self._start(locals())
 
 
 class MultilabelSpecificityAtSensitivity(MultilabelTask, _AnySpecificityAtSensitivity):
@@ -200,22 +188,18 @@ class MultilabelSpecificityAtSensitivity(MultilabelTask, _AnySpecificityAtSensit
         self, num_labels: int, min_sensitivity: float, thresholds: Thresholds = None,
         ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> None:
-        super().__init__(num_labels, thresholds, ignore_index, validate_args, **kwargs)
-        self._set_limit(min_sensitivity)
+        self._start(locals())
 
 
 class SpecificityAtSensitivity(_AnySpecificityAtSensitivity):
-    """The binary, multiclass or multilabel specificity at sensitivity, as ``task`` says."""
+    """For the given ``task``: the highest specificity at ``min_sensitivity`` or more, and its threshold."""
 
     def __new__(
         cls, task: Task, min_sensitivity: float, thresholds: Thresholds = None,
         num_classes: int | None = None, num_labels: int | None = None, ignore_index: int | None = None,
         validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> SpecificityAtSensitivity:
-        return for_task(
-            locals(), BinarySpecificityAtSensitivity, MulticlassSpecificityAtSensitivity,
-            MultilabelSpecificityAtSensitivity,
-        )
+        return for_task(SpecificityAtSensitivity, locals())
 
 
 class BinarySensitivityAtSpecificity(BinaryTask, _AnySensitivityAtSpecificity):
@@ -225,8 +209,7 @@ class BinarySensitivityAtSpecificity(BinaryTask, _AnySensitivityAtSpecificity):
         self, min_specificity: float, thresholds: Thresholds = None, ignore_index: int | None = None,
         validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> None:
-        super().__init__(thresholds, ignore_index, validate_args, **kwargs)
-        self._set_limit(min_specificity)
+        self._start(locals())
 
 
 class MulticlassSensitivityAtSpecificity(MulticlassTask, _AnySensitivityAtSpecificity):
@@ -236,8 +219,7 @@ class MulticlassSensitivityAtSpecificity(MulticlassTask, _AnySensitivityAtSpecif
         self, num_classes: int, min_specificity: float, thresholds: Thresholds = None,
         ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> None:
-        super().__init__(num_classes, thresholds, None, ignore_index, validate_args, **kwargs)
-        self._set_limit(min_specificity)
+        self._start(locals())
 
 
 class MultilabelSensitivityAtSpecificity(MultilabelTask, _AnySensitivityAtSpecificity):
@@ -247,19 +229,15 @@ class MultilabelSensitivityAtSpecificity(MultilabelTask, _AnySensitivityAtSpecif
         self, num_labels: int, min_specificity: float, thresholds: Thresholds = None,
         ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> None:
-        super().__init__(num_labels, thresholds, ignore_index, validate_args, **kwargs)
-        self._set_limit(min_specificity)
+        self._start(locals())
 
 
 class SensitivityAtSpecificity(_AnySensitivityAtSpecificity):
-    """The binary, multiclass or multilabel sensitivity at specificity, as ``task`` says."""
+    """For the given ``task``: the highest sensitivity at ``min_specificity`` or more, and its threshold."""
 
     def __new__(
         cls, task: Task, min_specificity: float, thresholds: Thresholds = None,
         num_classes: int | None = None, num_labels: int | None = None, ignore_index: int | None = None,
         validate_args: bool = True, **kwargs: Unpack[Keywords],
     ) -> SensitivityAtSpecificity:
-        return for_task(
-            locals(), BinarySensitivityAtSpecificity, MulticlassSensitivityAtSpecificity,
-            MultilabelSensitivityAtSpecificity,
-        )
+        return for_task(SensitivityAtSpecificity, locals())

@@ -20,6 +20,10 @@ EmptyAction = Literal["neg", "pos", "skip", "error"]
 Aggregation = Literal["mean", "median", "min", "max"] | Callable[..., Tensor]
 
 
+def _rules(ignore_index: int | None) -> Rules:
+    return Rules(checked_options(None, (), None, ignore_index, "raise"))
+
+
 class _RetrievalMetric(AccumulatorMetric):
     higher_is_better = True
     plot_lower_bound, plot_upper_bound = 0.0, 1.0
@@ -35,16 +39,6 @@ class _RetrievalMetric(AccumulatorMetric):
         whole_queries: bool = False,
         **kwargs: Any,
     ) -> None:
-        """
-        Args:
-            empty_target_action: A query with nothing relevant counts as 0 (``"neg"``), as 1 (``"pos"``),
-                not at all (``"skip"``), or is an ``"error"``.
-            ignore_index: Rows with this target are skipped.
-            top_k: The cut-off. By default all documents count.
-            aggregation: ``"mean"``, ``"median"``, ``"min"``, ``"max"``, or a function of values and ``dim``.
-            whole_queries: A promise that no query is spread over batches or ranks. Memory is then constant,
-                and the aggregation must be the mean. Without it, every row is kept until ``reset``.
-        """
         if empty_target_action not in ("neg", "pos", "skip", "error"):
             raise InputValueError(
                 f"empty_target_action is {empty_target_action!r}: it must be 'neg', 'pos', 'skip' or 'error'"
@@ -56,22 +50,24 @@ class _RetrievalMetric(AccumulatorMetric):
         if whole_queries and aggregation != "mean":
             raise InputValueError("whole_queries=True keeps only a sum, so aggregation must be 'mean'")
         top_k = None if top_k is None else whole_number(top_k, "top_k", 1, queries.MAX_DOCUMENTS)
-        rules = Rules(checked_options(None, (), None, ignore_index, "raise"))
+        _rules(ignore_index)
         super().__init__(
             retrieval.Retrieval(f"{self._MEASURE}@{top_k}" if whole_queries else "rows"), **kwargs
         )
         self.empty_target_action, self.ignore_index, self.top_k = empty_target_action, ignore_index, top_k
-        self.aggregation, self.whole_queries, self._options = (
-            aggregation,
-            whole_queries,
-            rules.options._asdict(),
-        )
+        self.aggregation, self.whole_queries = aggregation, whole_queries
 
     def update(self, preds: Tensor, target: Tensor, indexes: Tensor) -> None:
-        """Add scores, relevance and each row's query, all of one shape: all of them or, on an error, none."""
+        """Add documents. If it raises an error, none of them has been added.
+
+        Args:
+            preds: Each document's score.
+            target: Whether each is relevant; for NDCG, its grade. It has the shape of ``preds``.
+            indexes: The whole number that identifies each one's query, in that shape too.
+        """
         if not isinstance(indexes, Tensor) or indexes.is_floating_point() or indexes.is_complex():
             raise InputTypeError("indexes must be a tensor of whole numbers: the query of each row")
-        batch = Rules(checked_options(**self._options)).batch(target, preds)
+        batch = _rules(self.ignore_index).batch(target, preds)
         if tuple(indexes.shape) != batch.sources[1].shape:
             raise InputValueError(
                 f"preds has shape {batch.sources[1].shape} and indexes has shape "
@@ -109,7 +105,7 @@ class _RetrievalMetric(AccumulatorMetric):
         return at_k[self._MEASURE]
 
     def compute(self) -> Tensor:
-        """The aggregate over the queries, and 0 if none counts."""
+        """The mean, or other ``aggregation``, over the queries of all ranks. It is 0 if none counts."""
         count, empty, total = self.accumulator.whole
         values = self._values(self.accumulator.documents())
         action = self.empty_target_action
@@ -127,8 +123,18 @@ class _RetrievalMetric(AccumulatorMetric):
 
 
 class RetrievalMAP(_RetrievalMetric):
-    """Mean average precision. With ``top_k`` the divisor is the relevant documents in the top k, as in
-    torchmetrics, and not all relevant ones, as in trec_eval and ``RankingAccumulator``."""
+    """Mean average precision over queries.
+
+    With ``top_k``, a query's sum is divided by its relevant documents in the top k, as in torchmetrics.
+    trec_eval and ``RankingAccumulator`` divide by all of its relevant documents.
+
+    Examples:
+        >>> import torch
+        >>> from streampr.torch import RetrievalMAP
+        >>> scores, relevant = torch.tensor([0.9, 0.2, 0.8, 0.3]), torch.tensor([1, 0, 0, 1])
+        >>> RetrievalMAP()(scores, relevant, indexes=torch.tensor([7, 7, 8, 8]))
+        tensor(0.7500)
+    """
 
     _MEASURE = "map"
 
@@ -138,7 +144,7 @@ class RetrievalMAP(_RetrievalMetric):
 
 
 class RetrievalMRR(_RetrievalMetric):
-    """The mean of one over the rank of the first relevant document."""
+    """Mean reciprocal rank: one over the rank of a query's first relevant document."""
 
     _MEASURE = "mrr"
 
@@ -162,7 +168,7 @@ class RetrievalHitRate(_RetrievalMetric):
 
 
 class RetrievalPrecision(_RetrievalMetric):
-    """The share of the top k that is relevant. With ``adaptive_k``, k is at most the query's length."""
+    """The share of a query's top k documents that is relevant."""
 
     _MEASURE = "precision"
 

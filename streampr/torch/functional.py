@@ -1,27 +1,26 @@
-"""torchmetrics' functions for the classes of ``streampr.torch``, whose arguments and keywords they take.
+"""The value of one batch in one call, as in ``torchmetrics.functional``.
 
-A function has all its rows at once, so it is exact unless it is given ``max_bins``. It also takes
-``sample_weight``, and never syncs.
+Each function takes ``preds`` and ``target``, then the arguments of the class of the same name in
+``streampr.torch``, and ``sample_weight``. It is exact unless you pass ``max_bins``, and sees only this rank.
+
+Examples:
+    >>> import torch
+    >>> from streampr.torch.functional import binary_auroc
+    >>> binary_auroc(torch.tensor([0.9, 0.6, 0.3]), torch.tensor([1, 0, 1]))
+    tensor(0.5000)
 """
 
 from __future__ import annotations
 
-from typing import Any, Literal
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any, ParamSpec, Protocol, TypeVar, get_type_hints, overload
 
 from torch import Tensor
-from typing_extensions import Unpack
 
-from .._input import Task
-from . import _areas, _curves, _points
-from ._areas import Average
-from ._curves import ManyCurves, OneCurve
+from . import _areas, _arguments, _curves, _points
 from ._metric import measure_once
-from ._tasks import Keywords, Thresholds
-
-
-class _FunctionKeywords(Keywords, total=False):
-    sample_weight: Tensor | None
-
 
 # fmt: off
 __all__ = [
@@ -37,311 +36,101 @@ __all__ = [
     "multilabel_specificity_at_sensitivity", "precision_at_fixed_recall", "precision_recall_curve",
     "recall_at_fixed_precision", "roc", "sensitivity_at_specificity", "specificity_at_sensitivity",
 ]
-
-
-def _once(make: Any, preds: Tensor, target: Tensor, kwargs: dict[str, Any], **arguments: Any) -> Any:
-    weights = kwargs.pop("sample_weight", None)
-    metric = make(**arguments, **{"max_bins": None, **kwargs})
-    return measure_once(metric.to(getattr(preds, "device", "cpu")), preds, target, weights)
-
-
-def binary_average_precision(
-    preds: Tensor, target: Tensor, thresholds: Thresholds = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> Tensor:
-    """The average precision."""
-    return _once(_areas.BinaryAveragePrecision, **locals())
-
-
-def multiclass_average_precision(
-    preds: Tensor, target: Tensor, num_classes: int, average: Average = "macro",
-    thresholds: Thresholds = None, ignore_index: int | None = None, validate_args: bool = True,
-    **kwargs: Unpack[_FunctionKeywords],
-) -> Tensor:
-    """Each class's average precision."""
-    return _once(_areas.MulticlassAveragePrecision, **locals())
-
-
-def multilabel_average_precision(
-    preds: Tensor, target: Tensor, num_labels: int, average: Average = "macro", thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> Tensor:
-    """Each label's average precision."""
-    return _once(_areas.MultilabelAveragePrecision, **locals())
-
-
-def average_precision(
-    preds: Tensor, target: Tensor, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
-    num_labels: int | None = None, average: Average = "macro", ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> Tensor:
-    """The binary, multiclass or multilabel average precision, as ``task`` says."""
-    return _once(_areas.AveragePrecision, **locals())
-
-
-def binary_auroc(
-    preds: Tensor, target: Tensor, max_fpr: float | None = None, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> Tensor:
-    """The area under the ROC curve."""
-    return _once(_areas.BinaryAUROC, **locals())
-
-
-def multiclass_auroc(
-    preds: Tensor, target: Tensor, num_classes: int, average: Average = "macro",
-    thresholds: Thresholds = None, ignore_index: int | None = None, validate_args: bool = True,
-    **kwargs: Unpack[_FunctionKeywords],
-) -> Tensor:
-    """Each class's area under the ROC curve."""
-    return _once(_areas.MulticlassAUROC, **locals())
-
-
-def multilabel_auroc(
-    preds: Tensor, target: Tensor, num_labels: int, average: Average = "macro", thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> Tensor:
-    """Each label's area under the ROC curve."""
-    return _once(_areas.MultilabelAUROC, **locals())
-
-
-def auroc(
-    preds: Tensor, target: Tensor, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
-    num_labels: int | None = None, average: Average = "macro", max_fpr: float | None = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> Tensor:
-    """The binary, multiclass or multilabel area under the ROC curve, as ``task`` says."""
-    return _once(_areas.AUROC, **locals())
-
-
-def binary_precision_recall_curve(
-    preds: Tensor, target: Tensor, thresholds: Thresholds = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> OneCurve:
-    """The precision, recall and thresholds."""
-    return _once(_curves.BinaryPrecisionRecallCurve, **locals())
-
-
-def multiclass_precision_recall_curve(
-    preds: Tensor, target: Tensor, num_classes: int, thresholds: Thresholds = None,
-    average: Literal["micro", "macro"] | None = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> ManyCurves:
-    """Each class's precision, recall and thresholds."""
-    return _once(_curves.MulticlassPrecisionRecallCurve, **locals())
-
-
-def multilabel_precision_recall_curve(
-    preds: Tensor, target: Tensor, num_labels: int, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> ManyCurves:
-    """Each label's precision, recall and thresholds."""
-    return _once(_curves.MultilabelPrecisionRecallCurve, **locals())
-
-
-def precision_recall_curve(
-    preds: Tensor, target: Tensor, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
-    num_labels: int | None = None, average: Literal["micro", "macro"] | None = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> ManyCurves:
-    """The binary, multiclass or multilabel precision, recall and thresholds, as ``task`` says."""
-    return _once(_curves.PrecisionRecallCurve, **locals())
-
-
-def binary_roc(
-    preds: Tensor, target: Tensor, thresholds: Thresholds = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> OneCurve:
-    """The false positive rate, true positive rate and thresholds."""
-    return _once(_curves.BinaryROC, **locals())
-
-
-def multiclass_roc(
-    preds: Tensor, target: Tensor, num_classes: int, thresholds: Thresholds = None,
-    average: Literal["micro", "macro"] | None = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> ManyCurves:
-    """Each class's false positive rate, true positive rate and thresholds."""
-    return _once(_curves.MulticlassROC, **locals())
-
-
-def multilabel_roc(
-    preds: Tensor, target: Tensor, num_labels: int, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> ManyCurves:
-    """Each label's false positive rate, true positive rate and thresholds."""
-    return _once(_curves.MultilabelROC, **locals())
-
-
-def roc(
-    preds: Tensor, target: Tensor, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
-    num_labels: int | None = None, average: Literal["micro", "macro"] | None = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> ManyCurves:
-    """For any ``task``: the false positive rate, true positive rate and thresholds."""
-    return _once(_curves.ROC, **locals())
-
-
-def binary_eer(
-    preds: Tensor, target: Tensor, thresholds: Thresholds = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> Tensor:
-    """The equal error rate."""
-    return _once(_curves.BinaryEER, **locals())
-
-
-def multiclass_eer(
-    preds: Tensor, target: Tensor, num_classes: int, thresholds: Thresholds = None,
-    average: Literal["micro", "macro"] | None = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> Tensor:
-    """Each class's equal error rate."""
-    return _once(_curves.MulticlassEER, **locals())
-
-
-def multilabel_eer(
-    preds: Tensor, target: Tensor, num_labels: int, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> Tensor:
-    """Each label's equal error rate."""
-    return _once(_curves.MultilabelEER, **locals())
-
-
-def eer(
-    preds: Tensor, target: Tensor, task: Task, thresholds: Thresholds = None, num_classes: int | None = None,
-    num_labels: int | None = None, average: Literal["micro", "macro"] | None = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> Tensor:
-    """The binary, multiclass or multilabel equal error rate, as ``task`` says."""
-    return _once(_curves.EER, **locals())
-
-
-def binary_recall_at_fixed_precision(
-    preds: Tensor, target: Tensor, min_precision: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> tuple[Tensor, Tensor]:
-    """The highest recall at a precision of ``min_precision`` or more, and its threshold."""
-    return _once(_points.BinaryRecallAtFixedPrecision, **locals())
-
-
-def multiclass_recall_at_fixed_precision(
-    preds: Tensor, target: Tensor, num_classes: int, min_precision: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> tuple[Tensor, Tensor]:
-    """Each class's highest recall at a precision of ``min_precision`` or more, and its threshold."""
-    return _once(_points.MulticlassRecallAtFixedPrecision, **locals())
-
-
-def multilabel_recall_at_fixed_precision(
-    preds: Tensor, target: Tensor, num_labels: int, min_precision: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> tuple[Tensor, Tensor]:
-    """Each label's highest recall at a precision of ``min_precision`` or more, and its threshold."""
-    return _once(_points.MultilabelRecallAtFixedPrecision, **locals())
-
-
-def recall_at_fixed_precision(
-    preds: Tensor, target: Tensor, task: Task, min_precision: float, thresholds: Thresholds = None,
-    num_classes: int | None = None, num_labels: int | None = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> tuple[Tensor, Tensor]:
-    """The binary, multiclass or multilabel recall at fixed precision, as ``task`` says."""
-    return _once(_points.RecallAtFixedPrecision, **locals())
-
-
-def binary_precision_at_fixed_recall(
-    preds: Tensor, target: Tensor, min_recall: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> tuple[Tensor, Tensor]:
-    """The highest precision at a recall of ``min_recall`` or more, and its threshold."""
-    return _once(_points.BinaryPrecisionAtFixedRecall, **locals())
-
-
-def multiclass_precision_at_fixed_recall(
-    preds: Tensor, target: Tensor, num_classes: int, min_recall: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> tuple[Tensor, Tensor]:
-    """Each class's highest precision at a recall of ``min_recall`` or more, and its threshold."""
-    return _once(_points.MulticlassPrecisionAtFixedRecall, **locals())
-
-
-def multilabel_precision_at_fixed_recall(
-    preds: Tensor, target: Tensor, num_labels: int, min_recall: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> tuple[Tensor, Tensor]:
-    """Each label's highest precision at a recall of ``min_recall`` or more, and its threshold."""
-    return _once(_points.MultilabelPrecisionAtFixedRecall, **locals())
-
-
-def precision_at_fixed_recall(
-    preds: Tensor, target: Tensor, task: Task, min_recall: float, thresholds: Thresholds = None,
-    num_classes: int | None = None, num_labels: int | None = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> tuple[Tensor, Tensor]:
-    """The binary, multiclass or multilabel precision at fixed recall, as ``task`` says."""
-    return _once(_points.PrecisionAtFixedRecall, **locals())
-
-
-def binary_specificity_at_sensitivity(
-    preds: Tensor, target: Tensor, min_sensitivity: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> tuple[Tensor, Tensor]:
-    """The highest specificity at a sensitivity of ``min_sensitivity`` or more, and its threshold."""
-    return _once(_points.BinarySpecificityAtSensitivity, **locals())
-
-
-def multiclass_specificity_at_sensitivity(
-    preds: Tensor, target: Tensor, num_classes: int, min_sensitivity: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> tuple[Tensor, Tensor]:
-    """Each class's highest specificity at a sensitivity of ``min_sensitivity`` or more, and its threshold."""
-    return _once(_points.MulticlassSpecificityAtSensitivity, **locals())
-
-
-def multilabel_specificity_at_sensitivity(
-    preds: Tensor, target: Tensor, num_labels: int, min_sensitivity: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> tuple[Tensor, Tensor]:
-    """Each label's highest specificity at a sensitivity of ``min_sensitivity`` or more, and its threshold."""
-    return _once(_points.MultilabelSpecificityAtSensitivity, **locals())
-
-
-def specificity_at_sensitivity(
-    preds: Tensor, target: Tensor, task: Task, min_sensitivity: float, thresholds: Thresholds = None,
-    num_classes: int | None = None, num_labels: int | None = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> tuple[Tensor, Tensor]:
-    """The binary, multiclass or multilabel specificity at sensitivity, as ``task`` says."""
-    return _once(_points.SpecificityAtSensitivity, **locals())
-
-
-def binary_sensitivity_at_specificity(
-    preds: Tensor, target: Tensor, min_specificity: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> tuple[Tensor, Tensor]:
-    """The highest sensitivity at a specificity of ``min_specificity`` or more, and its threshold."""
-    return _once(_points.BinarySensitivityAtSpecificity, **locals())
-
-
-def multiclass_sensitivity_at_specificity(
-    preds: Tensor, target: Tensor, num_classes: int, min_specificity: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> tuple[Tensor, Tensor]:
-    """Each class's highest sensitivity at a specificity of ``min_specificity`` or more, and its threshold."""
-    return _once(_points.MulticlassSensitivityAtSpecificity, **locals())
-
-
-def multilabel_sensitivity_at_specificity(
-    preds: Tensor, target: Tensor, num_labels: int, min_specificity: float, thresholds: Thresholds = None,
-    ignore_index: int | None = None, validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> tuple[Tensor, Tensor]:
-    """Each label's highest sensitivity at a specificity of ``min_specificity`` or more, and its threshold."""
-    return _once(_points.MultilabelSensitivityAtSpecificity, **locals())
-
-
-def sensitivity_at_specificity(
-    preds: Tensor, target: Tensor, task: Task, min_specificity: float, thresholds: Thresholds = None,
-    num_classes: int | None = None, num_labels: int | None = None, ignore_index: int | None = None,
-    validate_args: bool = True, **kwargs: Unpack[_FunctionKeywords],
-) -> tuple[Tensor, Tensor]:
-    """The binary, multiclass or multilabel sensitivity at specificity, as ``task`` says."""
-    return _once(_points.SensitivityAtSpecificity, **locals())
+# fmt: on
+
+_Options = ParamSpec("_Options")
+_Value = TypeVar("_Value", covariant=True)
+
+
+class _Computes(Protocol[_Value]):
+    def compute(self) -> _Value: ...
+
+
+class _Function(Protocol[_Options, _Value]):
+    """What editors and type checkers see: the arguments of the class, and the result of its ``compute``."""
+
+    @overload
+    def __call__(
+        self, preds: Tensor, target: Tensor, *args: _Options.args, **kwargs: _Options.kwargs
+    ) -> _Value:
+        """The value of these rows alone, by the class of the same name in ``streampr.torch``."""
+
+    @overload
+    def __call__(
+        self, preds: Tensor, target: Tensor, *args: Any, sample_weight: Any, **kwargs: Any
+    ) -> _Value:
+        """The same with a weight per sample."""
+
+
+def _signature(metric: Any) -> inspect.Signature:
+    """The batch around the constructor's arguments, as torchmetrics' functions order them."""
+    preds, target, weight = list(inspect.signature(metric.update).parameters.values())[1:]
+    *options, keywords = (each for each in _arguments.parameters_of(metric) if each.name != "normalization")
+    if options[-1].name == "average":  # a keyword of the curves' wrappers, but before ignore_index here
+        options.insert(-3, options[-1].replace(kind=preds.kind))
+        options.pop()
+    hints = get_type_hints(metric.update) | get_type_hints(_arguments.constructor(metric))
+    every = preds, target, *options, weight.replace(kind=weight.KEYWORD_ONLY), keywords
+    return inspect.Signature(
+        [each.replace(annotation=Any if each is keywords else hints[each.name]) for each in every],
+        return_annotation=get_type_hints(metric.compute)["return"],
+    )
+
+
+def _function(metric: Callable[_Options, _Computes[_Value]]) -> _Function[_Options, _Value]:
+    cls: Any = metric
+    signature = _signature(cls)
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        preds, target, weights = given.pop("preds"), given.pop("target"), given.pop("sample_weight", None)
+        keywords = {"max_bins": None, **given.pop("kwargs", {})}
+        return measure_once(
+            cls(**given, **keywords).to(getattr(preds, "device", "cpu")), preds, target, weights
+        )
+
+    parameters = signature.parameters.values()
+    function.__name__ = function.__qualname__ = re.sub("(?<=[a-z])(?=[A-Z])", "_", cls.__name__).lower()
+    function.__doc__ = _arguments.described((cls.__doc__ or "").partition("\n")[0], cls, parameters)
+    function.__annotations__ = {each.name: each.annotation for each in parameters}
+    function.__annotations__["return"] = signature.return_annotation
+    function.__signature__ = signature  # type: ignore[attr-defined]
+    return function
+
+
+binary_average_precision = _function(_areas.BinaryAveragePrecision)
+multiclass_average_precision = _function(_areas.MulticlassAveragePrecision)
+multilabel_average_precision = _function(_areas.MultilabelAveragePrecision)
+average_precision = _function(_areas.AveragePrecision)
+binary_auroc = _function(_areas.BinaryAUROC)
+multiclass_auroc = _function(_areas.MulticlassAUROC)
+multilabel_auroc = _function(_areas.MultilabelAUROC)
+auroc = _function(_areas.AUROC)
+binary_precision_recall_curve = _function(_curves.BinaryPrecisionRecallCurve)
+multiclass_precision_recall_curve = _function(_curves.MulticlassPrecisionRecallCurve)
+multilabel_precision_recall_curve = _function(_curves.MultilabelPrecisionRecallCurve)
+precision_recall_curve = _function(_curves.PrecisionRecallCurve)
+binary_roc = _function(_curves.BinaryROC)
+multiclass_roc = _function(_curves.MulticlassROC)
+multilabel_roc = _function(_curves.MultilabelROC)
+roc = _function(_curves.ROC)
+binary_eer = _function(_curves.BinaryEER)
+multiclass_eer = _function(_curves.MulticlassEER)
+multilabel_eer = _function(_curves.MultilabelEER)
+eer = _function(_curves.EER)
+binary_recall_at_fixed_precision = _function(_points.BinaryRecallAtFixedPrecision)
+multiclass_recall_at_fixed_precision = _function(_points.MulticlassRecallAtFixedPrecision)
+multilabel_recall_at_fixed_precision = _function(_points.MultilabelRecallAtFixedPrecision)
+recall_at_fixed_precision = _function(_points.RecallAtFixedPrecision)
+binary_precision_at_fixed_recall = _function(_points.BinaryPrecisionAtFixedRecall)
+multiclass_precision_at_fixed_recall = _function(_points.MulticlassPrecisionAtFixedRecall)
+multilabel_precision_at_fixed_recall = _function(_points.MultilabelPrecisionAtFixedRecall)
+precision_at_fixed_recall = _function(_points.PrecisionAtFixedRecall)
+binary_specificity_at_sensitivity = _function(_points.BinarySpecificityAtSensitivity)
+multiclass_specificity_at_sensitivity = _function(_points.MulticlassSpecificityAtSensitivity)
+multilabel_specificity_at_sensitivity = _function(_points.MultilabelSpecificityAtSensitivity)
+specificity_at_sensitivity = _function(_points.SpecificityAtSensitivity)
+binary_sensitivity_at_specificity = _function(_points.BinarySensitivityAtSpecificity)
+multiclass_sensitivity_at_specificity = _function(_points.MulticlassSensitivityAtSpecificity)
+multilabel_sensitivity_at_specificity = _function(_points.MultilabelSensitivityAtSpecificity)
+sensitivity_at_specificity = _function(_points.SensitivityAtSpecificity)
