@@ -1,9 +1,10 @@
-"""Spark against its own evaluator, and two threads or workers against one."""
+"""Spark against an idle pass and its own evaluator, and two threads or workers against one."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
+import pytest
 
 from benchmarks.figures import race
 from benchmarks.streams import make
@@ -42,21 +43,56 @@ def within(seconds, spark, work):
     return None
 
 
-def test_spark_against_its_own_evaluator(benchmark, report, tmp_path):
-    exact = {rows: write_rows(tmp_path / str(rows), rows) for rows in (WARM_UP_ROWS, SPARK_ROWS)}
+@pytest.fixture(scope="module")
+def frames(tmp_path_factory):
+    """For each size, a DataFrame of Parquet files and its true AP."""
+    folder = tmp_path_factory.mktemp("rows")
+    exact = {rows: write_rows(folder / str(rows), rows) for rows in (WARM_UP_ROWS, SPARK_ROWS)}
     with spark_session("local[2]", **{"spark.driver.memory": "6g"}) as spark:
-        ours = need("streampr.spark").AveragePrecisionEvaluator(scoreCol="score")
-        theirs = need("pyspark.ml.evaluation").BinaryClassificationEvaluator(
-            rawPredictionCol="score", metricName="areaUnderPR"
+        yield {rows: (spark.read.parquet(str(folder / str(rows))), ap) for rows, ap in exact.items()}
+
+
+def test_spark_against_an_idle_pass(benchmark, report, frames):
+    accumulate, values = need("streampr.spark").accumulate, []
+
+    def receive(batches):
+        for _ in batches:
+            pass
+        yield from ()
+
+    def works(frame):
+        return (
+            lambda: values.append(accumulate(frame).average_precision()),
+            lambda: frame.select("label", "score").mapInArrow(receive, "nothing int").collect(),
         )
-        small, large = (spark.read.parquet(str(tmp_path / str(rows))) for rows in exact)
-        values = {WARM_UP_ROWS: [ours.evaluate(small), theirs.evaluate(small)], SPARK_ROWS: []}
-        mine, peer = race(
-            benchmark,
-            lambda: values[SPARK_ROWS].insert(0, ours.evaluate(large)),
-            lambda: values[SPARK_ROWS].append(within(PEER_SECONDS, spark, lambda: theirs.evaluate(large))),
-            rounds=1,
-        )
+
+    for work in works(frames[WARM_UP_ROWS][0]):
+        work()
+    ours, idle = race(benchmark, *works(frames[SPARK_ROWS][0]), rounds=3)
+    report(
+        f"Spark local[2], {SPARK_ROWS:,} Parquet rows, against a mapInArrow that does nothing",
+        ours / idle,
+        "× its time",
+        at_most=1.3,
+        detail=f"{ours:.1f} s against {idle:.1f} s",
+    )
+    assert abs(values[-1] - frames[SPARK_ROWS][1]) < 1e-4
+
+
+def test_spark_against_its_own_evaluator(benchmark, report, frames):
+    (small, large), exact = (each[0] for each in frames.values()), {n: ap for n, (_, ap) in frames.items()}
+    spark = small.sparkSession
+    ours = need("streampr.spark").AveragePrecisionEvaluator(scoreCol="score")
+    theirs = need("pyspark.ml.evaluation").BinaryClassificationEvaluator(
+        rawPredictionCol="score", metricName="areaUnderPR"
+    )
+    values = {WARM_UP_ROWS: [ours.evaluate(small), theirs.evaluate(small)], SPARK_ROWS: []}
+    mine, peer = race(
+        benchmark,
+        lambda: values[SPARK_ROWS].insert(0, ours.evaluate(large)),
+        lambda: values[SPARK_ROWS].append(within(PEER_SECONDS, spark, lambda: theirs.evaluate(large))),
+        rounds=1,
+    )
     finished = values[SPARK_ROWS][1] is not None
     peer = min(peer, PEER_SECONDS)
     details = [f"{mine:.1f} s against {peer:.0f} s" + ("" if finished else ", when the peer was stopped")]

@@ -1,4 +1,4 @@
-"""The metrics and functions return what torchmetrics does, except where docs/reference/torch.md says otherwise."""
+"""The metrics and functions return what torchmetrics does, but for what docs/reference/torch.md lists."""
 
 import inspect
 import math
