@@ -162,7 +162,7 @@ def prepare(folder, code, stack):
     )
     environment.update(CURL_HOME=str(folder), no_proxy="localhost,127.0.0.1", COLUMNS="100")
     environment.update(MPLBACKEND="Agg", KERAS_BACKEND="torch", PYTHONUTF8="1")
-    for program in {"curl", "jq", "openssl"} & set(code.split()):
+    for program in {"curl", "openssl"} & set(code.split()):
         need_program(program)
     if "postgresql://" in code:
         postgres = stack.enter_context(PostgresServer())
