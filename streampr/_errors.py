@@ -2,7 +2,10 @@
 
 
 class InputError(Exception):
-    """Rows, an option or an argument that cannot be right. The call has changed nothing."""
+    """Raised for wrong rows, options or arguments. The call that raised it has changed nothing.
+
+    Every `InputError` is also a `ValueError` or a `TypeError`.
+    """
 
 
 class InputValueError(InputError, ValueError):

@@ -31,11 +31,23 @@ class Mergeable(Stored):
     def merge(self, other: Self) -> Self:
         raise NotImplementedError
 
+    def _check_same_type(self, other: object) -> None:
+        if not isinstance(other, Stored) or other._KIND != self._KIND:
+            raise InputTypeError(f"cannot merge a {type(other).__name__} into a {type(self).__name__}")
+
     def __add__(self, other: Self) -> Self:
         return self.copy().merge(other) if isinstance(other, Stored) else NotImplemented
 
     def __radd__(self, other: int) -> Self:
         return self.copy() if isinstance(other, int) and other == 0 else NotImplemented
+
+
+def check_same(name: str, mine: object, theirs: object) -> None:
+    """For what two accumulators must share in order to merge."""
+    if mine != theirs:
+        raise InputValueError(
+            f"cannot merge accumulators with different {name}: {mine!r:.500} and {theirs!r:.500}"
+        )
 
 
 def new_histogram(options: Options, columns: int = 1) -> Histogram:
@@ -108,7 +120,7 @@ class HistogramAccumulator(Mergeable):
     # The whole state
 
     def reset(self) -> None:
-        """Forget every row and keep the options."""
+        """Remove all rows and keep the options, as for a new epoch."""
         with self._lock:
             self._intake = Intake(
                 self._intake.rules, new_histogram(options_of(self), self._intake.rules.columns)
@@ -116,7 +128,7 @@ class HistogramAccumulator(Mergeable):
             self._device = None
 
     def copy(self) -> Self:
-        """An independent accumulator with the same options and state."""
+        """An independent accumulator with the same options and rows."""
         twin = type(self).__new__(type(self))
         with self._lock:
             self._settle()
@@ -126,10 +138,10 @@ class HistogramAccumulator(Mergeable):
         return twin
 
     def merge(self, other: Self) -> Self:
-        """Add the rows of ``other``, which stays as it is, and return this accumulator.
+        """Add the rows of `other` to this accumulator, and return it. `a + b` makes a new one instead.
 
-        The smaller ``max_bins`` is kept, and the sum is adaptive if either is. Class, class count, pins,
-        ``pos_label`` and the names of classes, if both have them, must match.
+        Both must be of one type, with the same classes, `pinned_thresholds` and `pos_label`. The result has
+        the smaller `max_bins`, and is adaptive if either is. `other` does not change.
         """
         self._check_mergeable(other)
         # One lock at a time, so that a.merge(b) and b.merge(a) cannot wait for each other.
@@ -137,19 +149,12 @@ class HistogramAccumulator(Mergeable):
         return self
 
     def _check_mergeable(self, other: Self) -> None:
-        if not isinstance(other, HistogramAccumulator) or other._KIND != self._KIND:
-            raise InputTypeError(f"cannot merge a {type(other).__name__} into a {type(self).__name__}")
-        names = self._intake.rules.classes, other._intake.rules.classes
-        for name, mine, theirs in (
-            ("classes", names[0] or names[1], names[1] or names[0]),
-            ("class counts", self._intake.rules.columns, other._intake.rules.columns),
-            ("pinned_thresholds", self._histogram.pins, other._histogram.pins),
-            ("pos_label", self._options.pos_label, other._options.pos_label),
-        ):
-            if mine != theirs:
-                raise InputValueError(
-                    f"cannot merge accumulators with different {name}: {mine!r:.500} and {theirs!r:.500}"
-                )
+        self._check_same_type(other)
+        mine, theirs = self._intake.rules, other._intake.rules
+        check_same("classes", mine.classes or theirs.classes, theirs.classes or mine.classes)
+        check_same("class counts", mine.columns, theirs.columns)
+        check_same("pinned_thresholds", self._histogram.pins, other._histogram.pins)
+        check_same("pos_label", self._options.pos_label, other._options.pos_label)
 
     def _absorb(self, states: Sequence[State]) -> None:
         with self._lock:
@@ -191,40 +196,40 @@ class HistogramAccumulator(Mergeable):
 
     @property
     def max_bins(self) -> int | None:
-        """The budget of bins, for each class. None never coarsens."""
+        """The most bins that are kept, per class or group. `None` means no limit."""
         return self._histogram.max_bins
 
     @property
     def pinned_thresholds(self) -> tuple[float, ...]:
-        """The thresholds at which counts stay exact, ascending."""
+        """The thresholds at which counts stay exact, in ascending order."""
         return self._histogram.pins
 
     @property
     def adaptive(self) -> bool:
-        """Whether bins are spent where the rows crowd, which makes the bytes depend on their order."""
+        """Whether extra bins are put where scores crowd together."""
         return self._histogram.adaptive
 
     @property
     def nbytes(self) -> int:
-        """The memory held for bins, buffered rows and working tables, on the host and on a GPU."""
+        """The memory in use, in bytes, including any on a GPU."""
         with self._lock:
             return self._histogram.nbytes + (self._device.nbytes if self._device else 0)
 
     @property
     def n_bins(self) -> int:
-        """The bins in use."""
+        """The number of bins in use, over all classes or groups."""
         with self._lock:
             return sum(len(self._state(column).keys) for column in range(self._histogram.columns))
 
     @property
     def is_exact(self) -> bool:
-        """Whether every bin holds a single score, so that every result is that of the raw rows."""
+        """Whether every score has a bin of its own, so that all results are exact."""
         with self._lock:
             return not any(self._state(column).is_open().any() for column in range(self._histogram.columns))
 
     @property
     def score_dtype(self) -> np.dtype[Any] | str | None:
-        """The join of the counted scores' dtypes: a NumPy dtype, ``"bfloat16"``, or None before any row."""
+        """The narrowest dtype that holds all the scores: a NumPy dtype, `"bfloat16"`, or `None` if empty."""
         dtype = self._dtype()
         return dtype if dtype in (None, "bfloat16") else np.dtype(dtype)
 

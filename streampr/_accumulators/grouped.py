@@ -39,10 +39,20 @@ _LENGTH = struct.Struct("<Q")
 
 
 class GroupedPRAccumulator(Displayed, HistogramAccumulator):
-    """A ``PRAccumulator`` for each group of rows, such as a country or a user, all fed by one call.
+    """The AP of a binary classifier within each group of rows, such as each country or user.
 
-    A group is a whole number or text, and new ones may come at any time, up to 1,000,000. The options are
-    those of ``PRAccumulator``, and hold for each group.
+    It works like a dict of `PRAccumulator`s that are all updated by one quick call. `acc[group]` gives a
+    copy of one, and `len`, `in` and iteration work as for a dict. New groups may come at any time, up to
+    1,000,000. The options are those of `PRAccumulator`, and apply to each group.
+
+    Examples:
+        >>> from streampr import GroupedPRAccumulator
+        >>> acc = GroupedPRAccumulator()
+        >>> acc.update([1, 0, 1, 0], [0.9, 0.2, 0.4, 0.6], group=["DE", "DE", "FR", "FR"])
+        >>> acc.average_precision(average=None)
+        {'DE': 1.0, 'FR': 0.5}
+        >>> acc["FR"].at(0.3).precision
+        0.5
     """
 
     # A group's number is its column. Column 0 has no rows, and counts those omitted for want of a group.
@@ -78,7 +88,12 @@ class GroupedPRAccumulator(Displayed, HistogramAccumulator):
     # Taking rows
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = None, *, group: Any) -> None:
-        """Add rows: all of them or, on an error, none. ``group`` has a value for each, or one for all."""
+        """Add a batch of rows.
+
+        Args:
+            y_true, y_score, sample_weight: As in `PRAccumulator.update`.
+            group: The group of each row, or one group for the whole batch: whole numbers or text.
+        """
         with self._lock:
             intake, numbering = self._intake, self._numbers()
             if sample_weight is None and intake.histogram.try_add_keyed(
@@ -112,7 +127,7 @@ class GroupedPRAccumulator(Displayed, HistogramAccumulator):
             return groups.as_group(group) in self._numbers().numbers
 
     def __getitem__(self, group: groups.Group) -> PRAccumulator:
-        """A copy of one group, as the ``PRAccumulator`` that its rows alone would have made."""
+        """A copy of one group, equal to a `PRAccumulator` of its rows alone."""
         with self._lock:
             if group not in self:
                 raise KeyError(f"there is no group {group!r:.80}")
@@ -120,7 +135,7 @@ class GroupedPRAccumulator(Displayed, HistogramAccumulator):
             return from_states(PRAccumulator, [state], self._options, self._intake.labels)
 
     def items(self) -> Iterator[tuple[groups.Group, PRAccumulator]]:
-        """Each group with a copy of it, made when it is reached."""
+        """Each group with a copy of its `PRAccumulator`, in the order of `keys()`."""
         return ((group, self[group]) for group in self.keys())
 
     def _in_order(self) -> tuple[list[groups.Group], list[int]]:
@@ -150,8 +165,12 @@ class GroupedPRAccumulator(Displayed, HistogramAccumulator):
     @overload
     def average_precision(self, average: None) -> dict[groups.Group, float]: ...
     def average_precision(self, average: averages.Average | None = "macro") -> Any:
-        """Step AP: ``"macro"`` is the mean over groups that have positives, ``"weighted"`` weighs them by
-        their positives, ``"micro"`` pools all rows into one ranking, and None gives ``{group: AP}``."""
+        """The step AP of the groups, averaged. A group without positives has NaN.
+
+        Args:
+            average: `"macro"` is the mean over the groups that have positives, and `"weighted"` weighs each
+                by its positives. `"micro"` puts all rows in one ranking. `None` gives `{group: AP}`.
+        """
         names, (estimate, _, _) = self._average(average)
         return dict(zip(names, estimate.tolist(), strict=True)) if average is None else float(estimate)
 
@@ -160,7 +179,10 @@ class GroupedPRAccumulator(Displayed, HistogramAccumulator):
     @overload
     def average_precision_bounds(self, average: None) -> dict[groups.Group, Interval]: ...
     def average_precision_bounds(self, average: averages.Average | None = "macro") -> Any:
-        """Certain bounds on that average, or for None ``{group: Interval}``."""
+        """A range that is guaranteed to hold the exact `average_precision(average)`.
+
+        With `average=None` it gives `{group: Interval}`.
+        """
         names, found = self._average(average)
         lower, upper = found[1:].tolist()
         return (
@@ -170,8 +192,11 @@ class GroupedPRAccumulator(Displayed, HistogramAccumulator):
         )
 
     def summary(self) -> dict[str, Any]:
-        """The headline figures as a dict for ``json.dumps``. ``average_precision`` is the macro mean, and
-        each ``group_`` list has an entry for each of ``groups``."""
+        """The main results as a dict that `json.dumps` accepts, with `None` for what is undefined.
+
+        The averages are as in `MulticlassPRAccumulator.summary`. Keys that start with `group_` hold a list
+        with an entry for each of `groups`.
+        """
         with self._lock:
             names, table, measures = self._measure(pooled=True)
             omitted = sum(table.omitted) + self._state().omitted
@@ -191,13 +216,13 @@ class GroupedPRAccumulator(Displayed, HistogramAccumulator):
 
     @property
     def n_omitted(self) -> int:
-        """The rows that ``nan_policy="omit"`` has skipped, those without a group included."""
+        """The number of rows that `nan_policy="omit"` has skipped, including those whose group was null."""
         with self._lock:
             return sum(by_column.measure_columns(self._histogram).omitted.tolist())
 
     @property
     def nbytes(self) -> int:
-        """The memory held for bins, buffered rows and working tables."""
+        """The memory in use, in bytes, apart from the groups' names."""
         with self._lock:
             return super().nbytes + self._numbers().nbytes
 
@@ -212,18 +237,14 @@ class GroupedPRAccumulator(Displayed, HistogramAccumulator):
     # The whole state
 
     def copy(self) -> Self:
-        """An independent accumulator with the same options and state."""
+        """An independent accumulator with the same options and rows."""
         with self._lock:
             twin = super().copy()
             twin._numbering = groups.GroupNumbers(list(self._numbers().numbers))
         return twin
 
     def merge(self, other: Self) -> Self:
-        """Add the rows of ``other``, which stays as it is, group by group, and return this accumulator.
-
-        The smaller ``max_bins`` is kept, and the sum is adaptive if either is. Pins and ``pos_label`` must
-        match.
-        """
+        """Add the rows of `other` group by group, as in `PRAccumulator.merge`. The groups may differ."""
         self._check_mergeable(other)
         with other._lock:
             names, (ungrouped, *states) = list(other._numbers().numbers), other._states()

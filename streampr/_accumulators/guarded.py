@@ -18,7 +18,7 @@ class Guarded(Stored):
     _labels: BinaryLabels
 
     def copy(self) -> Self:
-        """An independent accumulator with the same options and state."""
+        """An independent accumulator with the same options and rows."""
         with self._lock:
             twin = super().copy()
             twin._labels = self._labels.copy()

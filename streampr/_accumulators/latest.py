@@ -3,7 +3,7 @@
 ``added(rows)`` returns the longer memory and leaves what the old one holds as it is, so the caller commits
 a batch by one assignment. The caller holds a lock.
 
-docs/format.md gives their stored layouts.
+docs/reference/state-format.md gives their stored layouts.
 """
 
 from __future__ import annotations

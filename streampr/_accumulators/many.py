@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, Literal, overload
 
 import numpy as np
@@ -79,7 +80,13 @@ class ManyAccumulator(Displayed, HistogramAccumulator):
         self._start(options, new_histogram(options, classes), classes=names)
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
-        """Add rows, with a column of scores for each class: all of them or, on an error, none."""
+        """Add a batch of rows. Containers and errors are as in `PRAccumulator.update`.
+
+        Args:
+            y_true: The class of each row, with shape `(n,)`.
+            y_score: A score per row and class, with shape `(n, C)`.
+            sample_weight: The weight of each row, with shape `(n,)`.
+        """
         with self._lock:
             if not self._intake.histogram.try_add(y_true, y_score, sample_weight):
                 self._update(y_true, y_score, sample_weight)
@@ -88,7 +95,7 @@ class ManyAccumulator(Displayed, HistogramAccumulator):
         return self._histogram.columns
 
     def __getitem__(self, index: int | str) -> PRAccumulator:
-        """A copy of one class, by its place or its name in text, against the rest, as a ``PRAccumulator``."""
+        """A copy of one class against the rest, as a `PRAccumulator`. `index` is its column or its name."""
         names = self._intake.rules.classes
         if isinstance(index, str):
             if not names:
@@ -137,8 +144,14 @@ class ManyAccumulator(Displayed, HistogramAccumulator):
     def average_precision(
         self, average: averages.Average | Literal["samples"] | None = "macro"
     ) -> float | Floats:
-        """Step AP: ``"macro"`` is the mean over classes that have positives, ``"weighted"`` weighs them by
-        their positives, ``"micro"`` pools all cells into one ranking, and None gives each class's AP."""
+        """The step AP of each class against the rest, averaged. A class without positives has NaN.
+
+        Args:
+            average: `"macro"` is the mean over the classes that have positives, and `"weighted"` weighs
+                each by its positives. `"micro"` puts all scores in one ranking. `None` gives an array with
+                each class's AP. `"samples"`, for a multilabel accumulator with `ks`, is the mean of each
+                row's own AP.
+        """
         estimate = self._average(average)[0]
         return estimate if average is None else float(estimate)
 
@@ -149,7 +162,10 @@ class ManyAccumulator(Displayed, HistogramAccumulator):
     def average_precision_bounds(
         self, average: averages.Average | Literal["samples"] | None = "macro"
     ) -> Any:
-        """Certain bounds on that average. For None, an ``Interval`` of two arrays with an entry a class."""
+        """A range that is guaranteed to hold the exact `average_precision(average)`.
+
+        With `average=None`, its `lower` and `upper` are arrays with an entry per class.
+        """
         bounds = self._average(average)[1:]
         return Interval(*(bounds if average is None else bounds.tolist()))
 
@@ -158,9 +174,9 @@ class ManyAccumulator(Displayed, HistogramAccumulator):
     @overload
     def roc_auc(self, average: None) -> Floats: ...
     def roc_auc(self, average: averages.Average | None = "macro") -> float | Floats:
-        """The area under the ROC curve of each class against the rest, averaged as in ``average_precision``.
+        """The ROC AUC of each class against the rest, averaged as in `average_precision`.
 
-        A class needs both positives and negatives to have one.
+        A class that lacks positives or negatives has NaN, and is left out of the mean.
         """
         estimate = self._average(average, of_roc=True)[0]
         return estimate if average is None else float(estimate)
@@ -170,18 +186,30 @@ class ManyAccumulator(Displayed, HistogramAccumulator):
     @overload
     def roc_auc_bounds(self, average: None) -> Any: ...
     def roc_auc_bounds(self, average: averages.Average | None = "macro") -> Any:
-        """Certain bounds on that average. For None, an ``Interval`` of two arrays with an entry a class."""
+        """A range that is guaranteed to hold the exact `roc_auc(average)`.
+
+        With `average=None`, its `lower` and `upper` are arrays with an entry per class.
+        """
         bounds = self._average(average, of_roc=True)[1:]
         return Interval(*(bounds if average is None else bounds.tolist()))
 
     def metrics(self, prefix: str = "") -> dict[str, float]:
-        """``summary()``'s single figures and the macro ``roc_auc``, as a flat dict of finite floats."""
+        """The numbers of `summary()` and the macro `roc_auc`, as a flat dict of finite floats for a logger.
+
+        Args:
+            prefix: Text to put before every key, such as `"val/"`.
+        """
         with self._lock:
             figures, area = super().metrics(prefix), float(averages.average(self._roc_table(), "macro")[0])
         return figures if math.isnan(area) else {**figures, f"{prefix}roc_auc": area}
 
     def summary(self) -> dict[str, Any]:
-        """The headline figures as a dict for ``json.dumps``. ``average_precision`` is the macro mean."""
+        """The main results as a dict that `json.dumps` accepts, with `None` for what is undefined.
+
+        `average_precision` is the macro mean, beside `micro_average_precision` and
+        `weighted_average_precision`. Each has its bounds under `_lower` and `_upper`. Keys that start with
+        `class_` hold a list with an entry per class.
+        """
         table, names = self._table(pooled=True), self._intake.rules.classes
         figures = averages.summary(table, self._KIND == "multiclass")
         figures["bounds_note"] = width.note_for_many(table.ap, names, self.adaptive)
@@ -189,17 +217,17 @@ class ManyAccumulator(Displayed, HistogramAccumulator):
 
     @property
     def n_positive(self) -> Floats:
-        """The weight of each class's positives."""
+        """The number of positives of each class, or their total weight."""
         return np.array([state.positive.sum() for state in self._states()])
 
     @property
     def n_negative(self) -> Floats:
-        """The weight of each class's negatives."""
+        """The number of negatives of each class, or their total weight."""
         return np.array([state.negative.sum() for state in self._states()])
 
     @property
     def n_omitted(self) -> int:
-        """What ``nan_policy="omit"`` has skipped: rows of a multiclass stream, cells of a multilabel one."""
+        """What `nan_policy="omit"` has skipped: whole rows if multiclass, single scores if multilabel."""
         return self._state().omitted if self._KIND == "multiclass" else sum(s.omitted for s in self._states())
 
     def __repr__(self) -> str:
@@ -209,14 +237,29 @@ class ManyAccumulator(Displayed, HistogramAccumulator):
 
 
 class MulticlassPRAccumulator(ManyAccumulator):
-    """Rows that each belong to one class: labels ``(n,)`` from 0 to C - 1, scores ``(n, C)``.
+    """AP and ROC AUC of a classifier whose rows each belong to one of several classes.
 
-    Scores are taken as they are, with no softmax. ``max_bins`` is for each class, and by default
-    ``max(256, min(65_536, 2**22 // C))``. The other options are those of ``PRAccumulator``; a NaN in
-    any column concerns the whole row.
+    Each class is measured against all the others. Scores are used as they are: no softmax is applied.
+    `acc[i]` or `acc["name"]` gives a copy of one class as a `PRAccumulator`, for its curve and thresholds.
 
-    For other labels, such as text, pass ``classes``: the label of each column, as in scikit-learn's
-    ``classes_``. ``num_classes`` may then be left out.
+    Args:
+        num_classes: The number of classes, C. Labels are then 0 to C - 1.
+        classes: For other labels, such as text: the label of each column of scores, like scikit-learn's
+            `classes_`. `num_classes` may then be left out.
+        max_bins: The most bins per class. `"auto"` is 65,536 for up to 64 classes. More classes share 2**22
+            bins, with at least 256 each.
+        pinned_thresholds, ignore_index, nan_policy, adaptive: As for `PRAccumulator`. A NaN in any column
+            affects the whole row.
+
+    Examples:
+        >>> from streampr import MulticlassPRAccumulator
+        >>> acc = MulticlassPRAccumulator(classes=["cat", "dog", "fox"])
+        >>> scores = [[0.7, 0.2, 0.1], [0.5, 0.4, 0.1], [0.1, 0.3, 0.6], [0.3, 0.6, 0.1]]
+        >>> acc.update(["cat", "dog", "fox", "cat"], scores)
+        >>> round(acc.average_precision(), 3)
+        0.778
+        >>> acc["dog"].average_precision()
+        0.5
     """
 
     _KIND = _TASK = "multiclass"
@@ -244,11 +287,12 @@ class MulticlassPRAccumulator(ManyAccumulator):
 
     @property
     def num_classes(self) -> int:
+        """The number of classes."""
         return len(self)
 
-    @property
+    @cached_property  # which, unlike a property, lets a subclass have an attribute of this name
     def classes(self) -> tuple[Label, ...]:
-        """The label of each column."""
+        """The label of each column of scores."""
         return self._intake.rules.classes or tuple(range(len(self)))
 
     @classmethod

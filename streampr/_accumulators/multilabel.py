@@ -11,7 +11,7 @@ import numpy as np
 from .._errors import InputError, InputValueError
 from .._histogram import Floats, Reader
 from .._input import Label, NanPolicy, Options, whole_number
-from .base import states_of
+from .base import check_same, states_of
 from .many import MAX_CLASSES, ManyAccumulator
 from .query_totals import QueryTotals
 from .ranking import RankingAccumulator, parts_of, with_totals
@@ -21,15 +21,26 @@ if TYPE_CHECKING:
 
 
 class MultilabelPRAccumulator(ManyAccumulator):
-    """Rows with a binary label for each class: labels and scores are both ``(n, C)``.
+    """AP and ROC AUC of a classifier whose rows may each have several labels, such as tags.
 
-    ``max_bins`` is for each label, and by default ``max(256, min(65_536, 2**22 // C))``. The other
-    options are those of ``PRAccumulator``; an ignored label or a NaN concerns its own cell only.
+    Each label is a binary problem of its own. `acc[i]` gives a copy of one as a `PRAccumulator`, for its
+    curve and thresholds.
 
-    Labels may also be a SciPy sparse array, a sparse tensor, or a set of indices for each row.
+    Args:
+        num_labels: The number of labels, C.
+        max_bins: The most bins per label. `"auto"` is 65,536 for up to 64 labels. More labels share 2**22
+            bins, with at least 256 each.
+        pinned_thresholds, pos_label, ignore_index, nan_policy, adaptive: As for `PRAccumulator`. An ignored
+            label or a NaN affects only its own column of the row.
+        ks: Also rank the labels within each row, for `precision_at(k)` at these cut-offs and for
+            `average_precision("samples")`. Rows then cannot have weights.
 
-    With ``ks``, it also ranks the labels within each row, for ``precision_at(k)`` and
-    ``average_precision("samples")``. Such a stream takes no weights.
+    Examples:
+        >>> from streampr import MultilabelPRAccumulator
+        >>> acc = MultilabelPRAccumulator(2)
+        >>> acc.update([[1, 0], [1, 1], [0, 0]], [[0.9, 0.7], [0.8, 0.6], [0.1, 0.2]])
+        >>> acc.average_precision(average=None).tolist()
+        [1.0, 0.5]
     """
 
     _KIND = _TASK = "multilabel"
@@ -67,7 +78,15 @@ class MultilabelPRAccumulator(ManyAccumulator):
         )
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
-        """Add rows, with a column of scores for each label: all of them or, on an error, none."""
+        """Add a batch of rows. Containers and errors are as in `PRAccumulator.update`.
+
+        Args:
+            y_true: Whether each row has each label, with shape `(n, C)`. It may also be a SciPy sparse
+                array, a sparse tensor, or a set of column numbers per row.
+            y_score: A score per row and label, with shape `(n, C)`. If both are data frames with the same
+                column names, the columns are paired by name.
+            sample_weight: The weight of each row, with shape `(n,)`.
+        """
         if self._samples is None:
             return super().update(y_true, y_score, sample_weight)
         if sample_weight is not None:
@@ -96,7 +115,10 @@ class MultilabelPRAccumulator(ManyAccumulator):
         return self._samples
 
     def precision_at(self, k: int) -> float:
-        """The mean share of a row's top k labels that are true, over the rows that have a true label."""
+        """The share of a row's `k` top-scored labels that it has, averaged over rows that have any label.
+
+        `k` must be one of `ks`.
+        """
         return self._by_sample().precision_at(k)
 
     def _over_samples(self) -> Floats:
@@ -104,29 +126,27 @@ class MultilabelPRAccumulator(ManyAccumulator):
         return np.minimum(self._by_sample().mean_average_precision() * np.array([1, 1 - 2e-13, 1 + 2e-13]), 1)
 
     def summary(self) -> dict[str, Any]:
-        """The headline figures as a dict for ``json.dumps``. With ``ks``, ``samples`` has the rows' means."""
+        """The main results, as in `MulticlassPRAccumulator.summary`. With `ks`, `samples` has row means."""
         with self._lock:
             return super().summary() | ({"samples": self._samples.summary()} if self._samples else {})
 
     def reset(self) -> None:
-        """Forget every row and keep the options."""
+        """Remove all rows and keep the options, as for a new epoch."""
         with self._lock:
             super().reset()
             self._samples = self._samples and self._no_samples(self._samples.ks)
 
     def copy(self) -> Self:
-        """An independent accumulator with the same options and state."""
+        """An independent accumulator with the same options and rows."""
         with self._lock:
             twin = super().copy()
             twin._samples = self._samples
         return twin
 
     def merge(self, other: Self) -> Self:
-        """As for ``PRAccumulator``. The label count and ``ks`` must match too."""
+        """Add the rows of `other`, as in `PRAccumulator.merge`. `num_labels` and `ks` must match too."""
         self._check_mergeable(other)
-        mine, theirs = (each._samples and each._samples.ks for each in (self, other))
-        if mine != theirs:
-            raise InputValueError(f"cannot merge accumulators with different ks: {mine} and {theirs}")
+        check_same("ks", *(each._samples and each._samples.ks for each in (self, other)))
         with other._lock:
             states, samples = states_of(other), other._samples
         with self._lock:
@@ -153,6 +173,7 @@ class MultilabelPRAccumulator(ManyAccumulator):
 
     @property
     def num_labels(self) -> int:
+        """The number of labels."""
         return len(self)
 
     @classmethod

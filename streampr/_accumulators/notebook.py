@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from .._errors import InputTypeError
+from .. import _measures
 from .._input import Options
-from .._measures import summary as summaries
 
 _NAMES = {
     "size": "Window size",
@@ -72,13 +71,14 @@ class Displayed:
         raise NotImplementedError
 
     def metrics(self, prefix: str = "") -> dict[str, float]:
-        """``summary()`` as a flat dict of finite floats, which any experiment logger takes.
+        """The numbers of `summary()` as a flat dict of finite floats, for MLflow, W&B or any other logger.
 
-        What is undefined, text or a list is left out.
+        Undefined values, text and lists are left out.
+
+        Args:
+            prefix: Text to put before every key, such as `"val/"`.
         """
-        if not isinstance(prefix, str):
-            raise InputTypeError(f"prefix is {prefix!r}: it must be text, such as 'val/'")
-        return summaries.flattened(self.summary(), prefix)
+        return _measures.summary.flattened(self.summary(), prefix)
 
     def _repr_html_(self) -> str:
         from html import escape  # slow to import

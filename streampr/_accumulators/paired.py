@@ -27,7 +27,7 @@ from .._input import (
 )
 from .._measures import Comparison, Counts, comparison, jackknife, summary, warn_undefined
 from . import dealing, pairing
-from .base import Mergeable, decode_states, encode_states, from_states, new_histogram
+from .base import Mergeable, check_same, decode_states, encode_states, from_states, new_histogram
 from .binary import PRAccumulator
 from .locks import new_lock
 from .together import Together
@@ -62,13 +62,27 @@ def _shapes(options: Options) -> list[tuple[Options, int]]:
 
 
 class PairedPRAccumulator(Mergeable):
-    """Two or more models that score the same rows, in bounded memory, to tell which is better.
+    """Tells which of two or more models is better, from their scores on the same rows.
 
-    A row counts for every model or for none: a NaN in any score concerns them all. The options are those of
-    ``PRAccumulator``. It may be shared between threads.
+    Two models' own confidence intervals can overlap although one is clearly better, because both met the
+    same easy and hard rows. `compare` gives an interval for the difference itself. `pair[name]` gives a
+    copy of one model as a `PRAccumulator`.
 
     Args:
-        models: Their names. ``summary()`` compares the others with the first.
+        models: The models' names. The first is the baseline in `summary()`.
+        max_bins, pinned_thresholds, pos_label, ignore_index, nan_policy, adaptive: As for `PRAccumulator`.
+            A row counts for all models or for none, so a NaN in one score affects them all.
+
+    Examples:
+        >>> import numpy as np
+        >>> from streampr import PairedPRAccumulator
+        >>> rng = np.random.default_rng(0)
+        >>> labels = rng.random(5_000) < 0.2
+        >>> old = rng.normal(size=5_000) + labels
+        >>> pair = PairedPRAccumulator(["old", "new"])
+        >>> pair.update(labels, {"old": old, "new": old + 0.2 * labels})
+        >>> print(pair.compare("old", "new"))
+        new is better than old: AP 0.5... against 0.4..., a difference of +0.0... (95% interval ...).
     """
 
     _KIND = "paired"
@@ -106,12 +120,14 @@ class PairedPRAccumulator(Mergeable):
         return self._rules.options._replace(max_bins=whole.max_bins, adaptive=whole.adaptive)
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = None, *, unit: Any = None) -> None:
-        """Add rows: all of them or, on an error, none.
+        """Add a batch of rows, with a score from every model.
 
         Args:
-            y_score: The scores of each model: a dict by name, or a data frame with a column for each.
-            unit: The user or patient of each row, or of all these rows: whole numbers or text. Rows of one
-                unit need not be independent.
+            y_true, sample_weight: As in `PRAccumulator.update`.
+            y_score: Each model's scores: a dict by name, or a data frame with a column per model.
+            unit: The user, patient or day that each row belongs to, or one for the whole batch: whole
+                numbers, text or UUIDs. Pass it if such rows resemble each other, or intervals will be too
+                narrow.
         """
         is_dict = type(y_score) is dict or isinstance(y_score, Mapping)
         given = y_score if is_dict else column_names(y_score)
@@ -143,38 +159,23 @@ class PairedPRAccumulator(Mergeable):
         return self._names.index(name)
 
     def reset(self) -> None:
-        """Forget every row and keep the options."""
+        """Remove all rows and keep the options, as for a new epoch."""
         with self._lock:
             self._pairing = self._empty(self._options)
 
     def copy(self) -> Self:
-        """An independent accumulator with the same options and state."""
+        """An independent accumulator with the same options and rows."""
         twin = type(self).__new__(type(self))
         with self._lock:
             twin._start(self._names, self._options, pairing.copied(self._pairing))
         return twin
 
     def merge(self, other: Self) -> Self:
-        """Add the rows of ``other``, which stays as it is, and return this accumulator.
-
-        The smaller ``max_bins`` is kept, and the sum is adaptive if either is. The models, in any order, the
-        pins and ``pos_label`` must match.
-        """
-        if not isinstance(other, PairedPRAccumulator):
-            raise InputTypeError(f"cannot merge a {type(other).__name__} into a {type(self).__name__}")
-        for what, mine, theirs in (
-            ("models", sorted(self._names), sorted(other._names)),
-            (
-                "pinned_thresholds",
-                self._rules.options.pinned_thresholds,
-                other._rules.options.pinned_thresholds,
-            ),
-            ("pos_label", self._rules.options.pos_label, other._rules.options.pos_label),
-        ):
-            if mine != theirs:
-                raise InputValueError(
-                    f"cannot merge accumulators with different {what}: {mine!r:.500} and {theirs!r:.500}"
-                )
+        """Add the rows of `other`, as in `PRAccumulator.merge`. The models must match, in any order."""
+        self._check_same_type(other)
+        check_same("models", sorted(self._names), sorted(other._names))
+        for name in ("pinned_thresholds", "pos_label"):
+            check_same(name, getattr(self._rules.options, name), getattr(other._rules.options, name))
         # One lock at a time, so that a.merge(b) and b.merge(a) cannot wait for each other.
         added, their = other._states(self._names)
         with self._lock:
@@ -228,11 +229,12 @@ class PairedPRAccumulator(Mergeable):
 
     @property
     def models(self) -> tuple[str, ...]:
+        """The models' names."""
         return self._names
 
     @property
     def nbytes(self) -> int:
-        """The memory held for bins, buffered rows and working tables."""
+        """The memory in use, in bytes."""
         with self._lock:
             return sum(histogram.nbytes for histogram in self._pairing.read()[0])
 
@@ -246,7 +248,7 @@ class PairedPRAccumulator(Mergeable):
         return isinstance(name, str) and name in self._names
 
     def __getitem__(self, name: str) -> PRAccumulator:
-        """A copy of one model, as a ``PRAccumulator``."""
+        """A copy of one model, as a `PRAccumulator`."""
         if name not in self:
             raise KeyError(name)
         with self._lock:
@@ -266,11 +268,14 @@ class PairedPRAccumulator(Mergeable):
     ) -> Comparison:
         """The candidate's metric minus the baseline's, with a confidence interval and a two-sided p-value.
 
-        Too few positives or units, or bins that could change the verdict, give a warning and a ``note``.
+        If there are too few positives or units, or shared bins could change the verdict, it warns and says
+        so in the result's `note`.
 
         Args:
-            metric: ``"average_precision"`` or ``"roc_auc"``; or ``"precision"``, ``"recall"`` or ``"f1"``.
-            threshold: For the last three: one for both models, or a dict by model.
+            baseline, candidate: The names of two models.
+            metric: `"average_precision"` or `"roc_auc"`; or `"precision"`, `"recall"` or `"f1"`.
+            threshold: Where to measure the last three: one number, or `{model: threshold}`.
+            confidence: How often such an interval should hold the true difference, between 0 and 1.
         """
         (result,), _ = self._compare((baseline, candidate), metric, threshold, confidence)
         if math.isnan(result.difference):
@@ -299,7 +304,11 @@ class PairedPRAccumulator(Mergeable):
         ], wholes
 
     def summary(self) -> dict[str, Any]:
-        """Each model's summary, and its AP against the first's, as a dict that ``json.dumps`` takes."""
+        """The main results as a dict that `json.dumps` accepts.
+
+        `models` has each model's `PRAccumulator.summary`. `comparisons` has a `Comparison.as_dict` for the
+        AP of each other model against the first.
+        """
         results, wholes = self._compare(self._names, "average_precision", None, 0.95)
         return {
             "models": {
@@ -309,7 +318,11 @@ class PairedPRAccumulator(Mergeable):
         }
 
     def metrics(self, prefix: str = "") -> dict[str, float]:
-        """``summary()`` as a flat dict of finite floats for a logger, with keys such as ``"new/p_value"``."""
+        """The numbers of `summary()` as a flat dict of finite floats, with keys such as `"new/p_value"`.
+
+        Args:
+            prefix: Text to put before every key, such as `"val/"`.
+        """
         figures = self.summary()
         for result in figures["comparisons"]:
             figures["models"][result["names"][1]].update(

@@ -31,12 +31,23 @@ MAX_SIZE = 2**53
 
 
 class RollingPRAccumulator(Displayed, Guarded):
-    """Remembers the latest rows; ``window()`` gives them as a ``PRAccumulator``.
+    """The AP and curves of only the latest rows of a stream. `window()` gives them as a `PRAccumulator`.
 
-    Up to a ``size`` of 100,000 the window has exactly that many rows. Beyond, rows expire a pane at a
-    time, a pane being 1/64 of ``size``: the window never has more than ``size`` rows, and lacks less than
-    a pane. Ignored, omitted and zero-weight rows take no place in it. The other options are those of
-    ``PRAccumulator``. It may be shared between threads. As it depends on order, it has no ``merge``.
+    Skipped rows and rows of weight 0 take no place in the window. Since the order of the rows matters,
+    there is no `merge`. For windows of time, use `streampr.monitor.Monitor`.
+
+    Args:
+        size: The number of rows in the window. Up to 100,000 it is kept exactly. A larger window drops its
+            oldest rows 1/64 of `size` at a time, so it may be short by up to that many.
+        max_bins, pinned_thresholds, pos_label, ignore_index, nan_policy: As for `PRAccumulator`.
+
+    Examples:
+        >>> from streampr import RollingPRAccumulator
+        >>> latest = RollingPRAccumulator(3)
+        >>> latest.update([1, 0, 1], [0.9, 0.8, 0.7])
+        >>> latest.update(0, 0.1)  # the first row leaves the window
+        >>> latest.window().average_precision()
+        0.5
     """
 
     _KIND = "rolling"
@@ -57,13 +68,13 @@ class RollingPRAccumulator(Displayed, Guarded):
         self.reset()
 
     def reset(self) -> None:
-        """Forget every row and keep the options."""
+        """Remove all rows and keep the options."""
         window, labels = empty_window(self._size, self._options), BinaryLabels(self._options.pos_label)
         with self._lock:
             self._window, self._labels, self._omitted = window, labels, 0
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
-        """Add rows, oldest first: all of them or, on an error, none."""
+        """Add a batch of rows, oldest first, or a single row. Arguments as in `PRAccumulator.update`."""
         with self._lock:
             if sample_weight is None and self._is_plain_row(y_true, y_score):
                 self._window = self._window.added_one(y_true == self._labels.positive, y_score)
@@ -98,7 +109,7 @@ class RollingPRAccumulator(Displayed, Guarded):
             )
 
     def window(self) -> PRAccumulator:
-        """The latest rows, in an accumulator of their own that later updates do not change."""
+        """A `PRAccumulator` of the rows that are in the window now. Later updates do not change it."""
         with self._lock:
             states = self._window.states()
         return from_states(
@@ -112,22 +123,22 @@ class RollingPRAccumulator(Displayed, Guarded):
 
     @property
     def n_rows(self) -> int:
-        """The rows that the window holds now."""
+        """The number of rows in the window now."""
         return self._window.n_rows
 
     @property
     def n_omitted(self) -> int:
-        """The rows that ``nan_policy="omit"`` has skipped in the whole stream."""
+        """The number of rows that `nan_policy="omit"` has skipped in the whole stream."""
         return self._omitted
 
     @property
     def nbytes(self) -> int:
-        """The memory held for rows and panes."""
+        """The memory in use, in bytes."""
         with self._lock:
             return self._window.nbytes
 
     def summary(self) -> dict[str, Any]:
-        """The window's ``summary()``, with ``size``, ``n_rows`` and the whole stream's ``n_omitted``."""
+        """The window's `PRAccumulator.summary`, with `size`, `n_rows` and the whole stream's `n_omitted`."""
         with self._lock:
             window, own = (
                 self.window(),

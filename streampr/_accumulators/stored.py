@@ -54,7 +54,7 @@ class Stored:
         raise NotImplementedError
 
     def to_bytes(self) -> bytes:
-        """The state with a version and a checksum, for ``streampr.from_bytes``. It holds no pickle."""
+        """The accumulator as bytes for `streampr.from_bytes`, with a version and a checksum. No pickle."""
         header, body = self._encode()
         version = 1 if self._KIND in _FIRST_KINDS and header.keys() <= _FIRST_FIELDS else 2
         return envelope.pack({"kind": self._KIND, **header}, body, version)
@@ -64,11 +64,11 @@ class Stored:
         return self.to_bytes()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the state for ``streampr.load``. The file is replaced whole or not at all."""
+        """Write the accumulator to a file for `streampr.load`. A failed write leaves an older file intact."""
         write_atomically(path, self.to_bytes())
 
     def copy(self) -> Self:
-        """An independent accumulator with the same options and state."""
+        """An independent accumulator with the same options and rows."""
         header, body = self._encode()
         return self._decode(header, Reader(body))
 
@@ -90,7 +90,13 @@ class Stored:
 
 
 def from_bytes(data: bytes | bytearray | memoryview) -> Any:
-    """The accumulator, of any class, whose ``to_bytes()`` gave ``data``. Damage raises ``ValueError``."""
+    """The accumulator, of any type, whose `to_bytes()` gave `data`.
+
+    No code in the data is ever run, and later releases read the bytes of earlier ones.
+
+    Raises:
+        ValueError: If the data is damaged, or has the format of a later release.
+    """
     if not isinstance(data, bytes | bytearray | memoryview):
         raise InputTypeError(f"data is a {type(data).__name__}: pass bytes, or use streampr.load for a path")
     header, body = envelope.unpack(bytes(data))
@@ -108,7 +114,19 @@ def from_bytes(data: bytes | bytearray | memoryview) -> Any:
 
 
 def load(path: str | os.PathLike[str]) -> Any:
-    """The accumulator, of any class, that ``save(path)`` wrote. Damage raises ``ValueError``."""
+    """The accumulator, of any type, that `save(path)` wrote. It can go on taking rows.
+
+    Raises:
+        ValueError: If the file is damaged, or has the format of a later release.
+
+    Examples:
+        >>> import streampr
+        >>> acc = streampr.PRAccumulator()
+        >>> acc.update([1, 0], [0.9, 0.1])
+        >>> acc.save("state.spr")
+        >>> streampr.load("state.spr") == acc
+        True
+    """
     try:
         with open(os.fspath(path), "rb") as file:
             start = file.read(len(envelope.MAGIC))

@@ -1,5 +1,8 @@
 """The measures layer: pure functions of counts. Each module is a family of them, and loads on first use."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from .counts import Counts
 from .results import (
     METRIC_WORDS,
@@ -51,5 +54,11 @@ __all__ = [
     "thresholds",
     "warn_undefined",
     "width",
-    "width",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return importlib.import_module(f".{name}", __name__)

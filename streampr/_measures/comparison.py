@@ -1,7 +1,7 @@
 """Whether one model is better than another: the difference in a metric, its interval and its p-value.
 
 The interval is Student's, on the spread of the differences with one group left out. Where binning matters,
-it is moved outward by all that binning leaves open. docs/compare.md gives the formulas.
+it is moved outward by all that binning leaves open. docs/reference/statistics.md gives the formulas.
 """
 
 from __future__ import annotations

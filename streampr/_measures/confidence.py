@@ -3,7 +3,7 @@
 Rows are taken as independent draws, and a weight as a row's importance, not as a count of repeats. So
 sizes are Kish's effective ones, by class and stretch of scores, and scaling all weights changes nothing.
 Every function gives NaN where its measure is undefined.
-docs/measures.md gives the formulas.
+docs/reference/statistics.md gives the formulas.
 """
 
 from __future__ import annotations

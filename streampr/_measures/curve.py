@@ -1,4 +1,4 @@
-"""Points of the curve. Each is a true point: a recount with ``score >= threshold`` gives the same."""
+"""Points of the curve. Each is exact: a recount with ``score >= threshold`` gives the same."""
 
 from __future__ import annotations
 

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._errors import InputValueError
 from .._histogram import Floats
 from .._optional import needs
 
 
 class UndefinedMetricWarning(UserWarning):
-    """A measure has no value for the rows seen so far, and is reported as NaN."""
+    """Warns that a result is NaN because the rows so far do not define it, like AP without positives."""
 
 
 def warn_undefined(message: str, stacklevel: int = 3) -> None:
@@ -26,6 +27,12 @@ def defined(value: float) -> float | None:
 
 
 class Interval(NamedTuple):
+    """A range of values: guaranteed bounds, or a confidence interval. It unpacks as `lower, upper`.
+
+    Attributes:
+        lower, upper: Its ends, both included.
+    """
+
     lower: float
     upper: float
 
@@ -37,14 +44,25 @@ def ratio(part: float, whole: float) -> float:
 def fbeta_terms(tp: Any, fp: Any, fn: Any, beta: float) -> tuple[Any, Any]:
     """The numerator and denominator of F-beta, for numbers or arrays."""
     if not beta >= 0:
-        raise ValueError(f"beta is {beta!r}: it must be 0 or more")
+        raise InputValueError(f"beta is {beta!r}: it must be 0 or more")
     share = 1 / (1 + float(beta) * float(beta))
     return tp, tp + share * fp + (1 - share) * fn
 
 
 @dataclass(frozen=True, eq=False)
 class Curve:
-    """Counts and rates at descending thresholds. A row is predicted positive if ``score >= threshold``."""
+    """Counts and rates at each threshold, from the highest down. Rows with `score >= threshold` are flagged.
+
+    Each attribute is a NumPy array of length `len(curve)`. Plot `precision` against `recall` for the
+    precision-recall curve, and `recall` against `fpr` for the ROC curve.
+
+    Attributes:
+        thresholds: In descending order.
+        tp, fp, fn, tn: True positives, false positives, false negatives and true negatives.
+        precision: The share of the flagged rows that are positive.
+        recall: The share of the positives that are flagged.
+        fpr: The false positive rate: the share of the negatives that are flagged.
+    """
 
     thresholds: Floats
     tp: Floats
@@ -66,17 +84,25 @@ class Curve:
 
     @property
     def f1(self) -> Floats:
+        """The F1 score at each threshold."""
         return self.fbeta(1.0)
 
     def fbeta(self, beta: float) -> Floats:
-        """At each threshold, the F-score that counts recall ``beta`` times as much as precision."""
+        """At each threshold, the F-score in which recall matters `beta` times as much as precision."""
         with np.errstate(invalid="ignore", under="ignore"):
             return np.divide(*fbeta_terms(self.tp, self.fp, self.fn, beta))
 
 
 @dataclass(frozen=True)
 class OperatingPoint:
-    """The confusion matrix at ``threshold``, which is the one asked for if ``exact``."""
+    """The confusion matrix when rows with `score >= threshold` are flagged. Undefined rates are NaN.
+
+    Attributes:
+        threshold: The threshold that these counts are for.
+        tp, fp, fn, tn: True positives, false positives, false negatives and true negatives.
+        exact: False if the threshold that was asked for lay inside a shared bin, and `threshold` is the
+            nearer edge of that bin.
+    """
 
     threshold: float
     tp: float
@@ -87,26 +113,30 @@ class OperatingPoint:
 
     @property
     def precision(self) -> float:
+        """The share of the flagged rows that are positive."""
         return ratio(self.tp, self.tp + self.fp)
 
     @property
     def recall(self) -> float:
+        """The share of the positives that are flagged."""
         return ratio(self.tp, self.tp + self.fn)
 
     @property
     def fpr(self) -> float:
+        """The false positive rate: the share of the negatives that are flagged."""
         return ratio(self.fp, self.fp + self.tn)
 
     @property
     def f1(self) -> float:
+        """The F1 score: the harmonic mean of precision and recall."""
         return self.fbeta(1.0)
 
     def fbeta(self, beta: float) -> float:
-        """The F-score that counts recall ``beta`` times as much as precision."""
+        """The F-score in which recall matters `beta` times as much as precision."""
         return ratio(*fbeta_terms(self.tp, self.fp, self.fn, beta))
 
     def cost(self, *, cost_fp: float, cost_fn: float) -> float:
-        """What all the errors cost, at these prices for a false positive and a false negative."""
+        """The total cost of the errors, given that of one false positive and of one false negative."""
         return cost_fp * self.fp + cost_fn * self.fn
 
 
@@ -115,9 +145,19 @@ METRIC_WORDS = {"average_precision": "AP", "roc_auc": "ROC AUC", "f1": "F1"}
 
 @dataclass(frozen=True)
 class Comparison:
-    """The second of ``names`` minus the first, in ``metric``. ``str()`` gives it as a sentence.
+    """How two models differ. `print()` gives the verdict as a sentence.
 
-    The interval and the p-value allow for binning wherever that matters. ``note`` is any reason for doubt.
+    The candidate is better if `lower > 0`, and worse if `upper < 0`.
+
+    Attributes:
+        difference: The candidate's value minus the baseline's.
+        lower, upper: The confidence interval of the difference. It is widened where shared bins matter.
+        p_value: Two-sided, for the hypothesis that the models are equally good.
+        metric: The name of what was compared.
+        confidence: The interval's level, such as 0.95.
+        names: The baseline's and the candidate's.
+        values: The metric of each.
+        note: A reason to doubt the result, such as too few positives, or `None`.
     """
 
     difference: float
@@ -131,7 +171,7 @@ class Comparison:
     note: str | None = None
 
     def as_dict(self) -> dict[str, Any]:
-        """The fields as a dict that ``json.dumps`` takes. Undefined values are None."""
+        """The attributes as a dict that `json.dumps` accepts, with `None` for what is undefined."""
         plain = {name: value if value == value else None for name, value in asdict(self).items()}
         values = list(map(defined, self.values))
         return {**plain, "names": list(self.names), "values": values}

@@ -2,7 +2,7 @@
 
 Each bin adds its positive weight times the mean precision at which its positives are found. In an
 open bin that is highest if the positives come first, tied, and lowest if they come last, one by one.
-docs/guarantees.md gives the formulas.
+docs/reference/accuracy.md gives the formulas.
 """
 
 from __future__ import annotations

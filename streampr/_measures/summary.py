@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from .._errors import InputTypeError
 from .counts import Counts
 from .results import defined, ratio
 from .roc import roc_auc
@@ -37,6 +38,8 @@ def summary(counts: Counts) -> dict[str, Any]:
 
 def flattened(figures: Mapping[Any, Any], prefix: str) -> dict[str, float]:
     """The finite numbers of a summary. A nested key is joined by "/", in characters that loggers take."""
+    if not isinstance(prefix, str):
+        raise InputTypeError(f"prefix is {prefix!r}: it must be text, such as 'val/'")
     flat: dict[str, float] = {}
     for place, (key, value) in enumerate(figures.items()):
         name = re.sub(r"[^\w-]", "_", str(key))[:100] or "_"

@@ -1,6 +1,6 @@
 """Precision-recall, ROC, threshold and comparison plots, drawn with matplotlib.
 
-Each function takes an accumulator or ``{name: accumulator}``, draws on ``ax`` or on a new figure, and returns
+Each function takes an accumulator or `{name: accumulator}`, draws on `ax` or on a new figure, and returns
 the axes. Each class, group or model of an accumulator gets a curve, and a rolling one gives its window.
 """
 

@@ -65,15 +65,24 @@ def _draw_pr(canvas: Canvas, index: int, model: Subject, wanted: list[float] | N
 
 
 def pr_curve(accumulators: Any, *, ax: Axes | None = None, threshold: Threshold = "best") -> Axes:
-    """Precision against recall, as steps, with AP in the legend and the chance level.
+    """Plot precision against recall, with each curve's AP in the legend and its chance level dotted.
 
-    Where binning leaves more than 0.001 of AP open, a band shows where the raw rows' curve can lie. A
-    ``RankingAccumulator`` gives its eleven interpolated precisions.
+    If the bounds on AP are more than 0.001 wide, a band shows where the exact curve can lie. A
+    `RankingAccumulator` is drawn by its interpolated precision at eleven recalls.
 
     Args:
         accumulators: An accumulator, or a dict of them by name.
-        ax: The axes to draw on, by default those of a new figure.
-        threshold: The operating point to mark: a threshold, several, ``"best"`` for the best F1, or None.
+        ax: The axes to draw on. By default a new figure is made.
+        threshold: The points to mark: a threshold, several, `"best"` for the best F1, or `None`.
+
+    Returns:
+        The axes.
+
+    Examples:
+        >>> from streampr import PRAccumulator, plot
+        >>> acc = PRAccumulator()
+        >>> acc.update([1, 0, 1, 0], [0.9, 0.8, 0.7, 0.1])
+        >>> plot.pr_curve({"my model": acc}).figure.savefig("curve.png")
     """
     models, wanted = snapshots(accumulators, rankings=True), checked_threshold(threshold)
     canvas = Canvas(ax, len(models), "Recall", "Precision")
@@ -87,9 +96,9 @@ def pr_curve(accumulators: Any, *, ax: Axes | None = None, threshold: Threshold 
 
 
 def roc_curve(accumulators: Any, *, ax: Axes | None = None, threshold: Threshold = "best") -> Axes:
-    """Recall against the false positive rate, with the area in the legend. Arguments as in ``pr_curve``.
+    """Plot recall against the false positive rate, with ROC AUC in the legend, and return the axes.
 
-    An open bin is drawn as a tie is, with a straight line.
+    The arguments are those of `pr_curve`. Tied scores and shared bins are drawn as straight lines.
     """
     models, wanted = snapshots(accumulators), checked_threshold(threshold)
     canvas = Canvas(ax, len(models), "False positive rate", "Recall (true positive rate)")
@@ -121,10 +130,13 @@ def _along_axis(counts: Counts, axis: Axis) -> tuple[Floats, dict[str, Floats]]:
 def threshold_curve(
     accumulators: Any, *, ax: Axes | None = None, threshold: Threshold = "best", scale: Scale | None = None
 ) -> Axes:
-    """Precision, recall and F1 against the threshold. Arguments as in ``pr_curve``.
+    """Plot precision, recall and F1 against the threshold, and return the axes.
 
-    ``scale`` is ``"linear"``, ``"log"`` or ``"logit"``, by default the one that spreads the scores out. The
-    axis spans all but the outer 0.2% of each class at each end; scores beyond it are drawn at its edge.
+    The axis spans all but the lowest and highest 0.2% of each class's scores, which are drawn at its ends.
+
+    Args:
+        accumulators, ax, threshold: As in `pr_curve`.
+        scale: `"linear"`, `"log"` or `"logit"`. By default the one that spreads the scores out best.
     """
     models, wanted = snapshots(accumulators), checked_threshold(threshold)
     marked = [marks(model.data, wanted) for model in models]

@@ -41,10 +41,15 @@ def comparison(
     confidence: float = 0.95,
     ax: Axes | None = None,
 ) -> Axes:
-    """Each model of a ``PairedPRAccumulator`` minus the baseline, by default the first, with its interval.
+    """Plot each model's difference from a baseline with its confidence interval, and return the axes.
 
-    An interval that is clear of 0 has a colour. One that is in doubt is dotted, with the reason beside it.
-    The other arguments are those of ``compare``.
+    An interval that does not include 0 is coloured. One that is in doubt is dotted, with the reason.
+
+    Args:
+        pair: A `PairedPRAccumulator`.
+        baseline: The model to compare the others with. By default the first.
+        metric, threshold, confidence: As in `PairedPRAccumulator.compare`.
+        ax: The axes to draw on. By default a new figure is made.
     """
     if not isinstance(pair, PairedPRAccumulator):
         raise InputTypeError(f"pair is a {type(pair).__name__}: pass a PairedPRAccumulator")

@@ -49,8 +49,10 @@ def _expand(name: str, accumulator: Any, rankings: bool) -> Iterator[Subject]:
         yield Subject(name, counts_of(accumulator))
     elif isinstance(accumulator, MulticlassPRAccumulator | MultilabelPRAccumulator):
         word = "class" if isinstance(accumulator, MulticlassPRAccumulator) else "label"
-        for index, state in enumerate(states_of(accumulator)):
-            yield Subject(f"{name}{name and ', '}{word} {index}", Counts(state))
+        classes = getattr(accumulator, "classes", range(len(accumulator)))
+        for key, state in zip(classes, states_of(accumulator), strict=False):
+            shown = plain_text(key) if isinstance(key, str) else f"{word} {key}"
+            yield Subject(f"{name}{name and ', '}{shown}", Counts(state))
     elif isinstance(accumulator, GroupedPRAccumulator | PairedPRAccumulator):
         parts: Any = accumulator
         for key in parts:

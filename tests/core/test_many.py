@@ -183,3 +183,10 @@ def test_a_class_with_one_label_has_no_roc_auc():
         assert labels.roc_auc() == 1
     assert caught[0].filename == __file__
     assert labels.metrics("val/")["val/roc_auc"] == 1
+
+
+def test_a_program_may_keep_its_own_names_in_classes():
+    accumulator = MulticlassPRAccumulator(2)
+    accumulator.classes = ["cat", "dog"]
+    accumulator.update([0, 1], np.eye(2))
+    assert accumulator.classes == ["cat", "dog"] and accumulator.average_precision() == 1

@@ -212,3 +212,10 @@ def test_the_notebook_table(make_one, name):
 def test_the_notebook_table_shows_wide_bounds():
     shown = table(filled(*random_rows(0, 3_000), max_bins=64))
     assert "bounds" in shown["Average precision"] and "max_bins" in shown["Note"] and shown["Exact"] == "no"
+
+
+def test_classes_go_by_their_names():
+    for classes, shown in ((["cat", "$x$"], ["cat", r"\$x\$"]), ([7, 3], ["class 7", "class 3"])):
+        acc = streampr.MulticlassPRAccumulator(classes=classes)
+        acc.update(classes, np.eye(2))
+        assert [text.partition(":")[0] for text in legend(plot.pr_curve(acc, ax=axes()))[:2]] == shown
