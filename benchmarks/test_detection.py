@@ -3,6 +3,7 @@
 import contextlib
 import io
 import json
+import os
 import subprocess
 import sys
 
@@ -11,7 +12,7 @@ import pytest
 
 from benchmarks import detections
 from benchmarks.figures import race
-from streampr import DetectionAccumulator
+from streampr import DetectionAccumulator, from_bytes
 from tests.measures.test_detection import TWELVE, pycocotools
 
 IMAGES, BATCH = 5000, 32
@@ -49,7 +50,8 @@ def problem():
     return detections.make(IMAGES)
 
 
-def test_from_arrays(benchmark, report, problem):
+def test_from_arrays(benchmark, report, problem, monkeypatch):
+    monkeypatch.setenv("RAYON_NUM_THREADS", "1")  # The target is for one core.
     import hotcoco
 
     dataset, dicts = detections.to_coco(problem[0], problem[1][:0]), as_dicts(*problem)
@@ -79,7 +81,7 @@ def test_from_arrays(benchmark, report, problem):
     assert stream(*dicts).summary()["map"] == pytest.approx(peer(), abs=1e-4)
     ours, theirs = race(benchmark, lambda: stream(*dicts).summary(), peer, rounds=3)
     report(
-        "5,000 images in batches of 32",
+        "5,000 images in batches of 32, one core",
         theirs / ours,
         "× hotcoco",
         at_least=2,
@@ -95,7 +97,11 @@ evaluation.evaluate(), evaluation.accumulate(), evaluation.summarize()
 """
 
 
-def test_from_files(benchmark, report, problem, tmp_path):
+@pytest.mark.parametrize("cores", ["all cores", "one core"])
+def test_from_files(benchmark, report, problem, tmp_path, monkeypatch, cores):
+    for name in "RAYON_NUM_THREADS", "OMP_NUM_THREADS":
+        monkeypatch.setenv(name, "1" if cores == "one core" else str(os.cpu_count()))
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)
     paths = tmp_path / "truth.json", tmp_path / "results.json"
     for path, content in zip(paths, detections.to_coco(*problem), strict=True):
         path.write_text(json.dumps(content))
@@ -106,7 +112,7 @@ def test_from_files(benchmark, report, problem, tmp_path):
     command = run("-m", "streampr", "eval", "--coco-truth", paths[0], "--coco-results", paths[1], "--json")
     ours, theirs = race(benchmark, command, run("-c", HOTCOCO, *paths), rounds=3)
     report(
-        "`eval` on COCO's files",
+        f"`eval` on COCO's files, {cores}",
         theirs / ours,
         "× hotcoco",
         at_least=1,
@@ -164,7 +170,21 @@ def test_memory(report, problem):
     report("most memory for 80 classes", most, "MiB", at_most=64, detail=detail)
 
 
-def test_many_classes(benchmark, report):
-    dicts = as_dicts(*detections.make(IMAGES, 1200))
-    (seconds,) = race(benchmark, lambda: stream(*dicts).summary(), rounds=1)
-    report("5,000 images, 1,200 classes", seconds, "s", detail=f"{stream(*dicts).nbytes / 2**20:.0f} MiB")
+@pytest.mark.parametrize("classes", [80, 1200])
+def test_saving(benchmark, report, classes):
+    """A sync of ranks saves each state, and loads and merges them all."""
+    dicts = as_dicts(*detections.make(IMAGES, classes))
+    accumulator = stream(*dicts)
+    data = accumulator.to_bytes()
+    times = race(
+        benchmark,
+        lambda: stream(*dicts).summary(),
+        accumulator.to_bytes,
+        lambda: from_bytes(data),
+        lambda: accumulator + accumulator,
+        rounds=3,
+    )
+    sizes = f"{accumulator.nbytes / 2**20:.0f} MiB in memory, {len(data) / 2**20:.1f} MiB saved"
+    report(f"5,000 images, {classes:,} classes", times[0], "s", detail=sizes)
+    for work, seconds in zip(["saving", "loading", "merging"], times[1:], strict=True):
+        report(f"{work} that state", seconds, "s")

@@ -16,13 +16,23 @@ def moments(
     level: int, keys: Keys, positive: Floats, negative: Floats, pins: Keys, /
 ) -> tuple[float, ...]: ...
 def match(
-    detections: Keys,
-    truths: Keys,
+    detection_edges: Keys,
+    truth_edges: Keys,
+    detection_classes: Keys,
+    truth_classes: Keys,
+    detection_boxes: Floats,
+    truth_boxes: Floats,
     ious: Floats,
+    scores: Floats,
     thresholds: Floats,
-    ignored: NDArray[Any],
+    caps: Keys,
     crowds: NDArray[Any],
+    ignored: NDArray[Any],
+    hits: Keys,
+    fates: NDArray[Any],
     outcomes: NDArray[Any],
+    by_boxes: bool,
+    classes: int,
     /,
 ) -> None: ...
 def measure_queries(
@@ -38,26 +48,15 @@ def measure_queries(
     values: Floats,
     /,
 ) -> None: ...
-def close_pairs(
-    detections: Floats,
-    truths: Floats,
-    order: Keys,
-    first: Keys,
-    counts: Keys,
-    sorted_truths: Keys,
-    found: Floats,
-    crowds: NDArray[Any],
-    least: float,
-    /,
-) -> int: ...
 def coco_ap(
+    edges: Keys,
     keys: Keys,
     positive: Floats,
     negative: Floats,
+    false_edges: Keys,
     false_keys: Keys,
     false_positive: Floats,
     false_negative: Floats,
-    lengths: Keys,
     needed: Floats,
     sums: Floats,
     /,

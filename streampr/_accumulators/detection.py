@@ -11,31 +11,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from .._errors import InputTypeError, InputValueError
-from .._histogram import (
-    MAX_BINS,
-    MIN_BINS,
-    Floats,
-    Histogram,
-    Reader,
-    dtypes,
-    merge_states,
-    require,
-)
+from .._histogram import MAX_BINS, MIN_BINS, Floats, Reader, require
 from .._input import boxes, real_number, whole_number
-from .._measures import Interval, coco, defined, matching, warn_undefined
-from . import detection_counts as counting
+from .._measures import Interval, defined, matching, warn_undefined
 from .base import Mergeable, from_states
 from .binary import PRAccumulator
-from .detection_counts import RANGES, Census
+from .detection_counts import RANGES, Census, DetectionCounts, encode
 from .locks import new_lock
 from .notebook import Displayed
-from .together import Together
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_MAX_THRESHOLDS = 100
-_SETTLE_EVERY = 2048
 _COCO_THRESHOLDS = tuple(np.linspace(0.5, 0.95, 10).tolist())
 _SIZES = ("small", "medium", "large")
 
@@ -53,9 +40,9 @@ def _ascending(values: Any, name: str, check: Callable[[Any], Any]) -> tuple[Any
     if isinstance(values, str | bytes):
         raise InputTypeError(f"{name} is {values!r:.80}: it must be a number, or a sequence of them")
     is_many = isinstance(values, Iterable) and getattr(values, "ndim", 1) != 0
-    found = [check(value) for value in islice(values if is_many else [values], _MAX_THRESHOLDS + 1)]
-    if not 0 < len(found) <= _MAX_THRESHOLDS:
-        raise InputValueError(f"{name} must have from 1 to {_MAX_THRESHOLDS} values")
+    found = [check(value) for value in islice(values if is_many else [values], matching.MAX_THRESHOLDS + 1)]
+    if not 0 < len(found) <= matching.MAX_THRESHOLDS:
+        raise InputValueError(f"{name} must have from 1 to {matching.MAX_THRESHOLDS} values")
     return tuple(sorted(set(found)))
 
 
@@ -72,18 +59,29 @@ def _mean(values: Floats) -> float:
 
 
 class DetectionAccumulator(Displayed, Mergeable):
-    """Mean average precision and recall of an object detector, as pycocotools defines them.
+    """Mean average precision (mAP) and recall of an object detector, as pycocotools defines them.
 
-    Each image is matched when it arrives, and only counts by score are kept. Ties of score between images,
-    which pycocotools breaks by their order, and binning are both covered by ``map_lower`` and ``map_upper``.
+    Each image is matched when it arrives and only counts by score are kept, so memory does not grow with the
+    number of images. With distinct scores and `max_bins=None`, every figure equals pycocotools'. Otherwise
+    its mAP lies between `map_lower` and `map_upper`, whatever the order of the images.
 
     Args:
-        box_format: ``"xyxy"`` for corners, ``"xywh"`` as in COCO's files, or ``"cxcywh"`` around the centre.
-        iou_thresholds: By default 0.5, 0.55, ... 0.95.
-        max_detections: The caps on detections of one class in one image. AP uses the largest, and recall
-            is given for each. One number replaces the 100 of the default.
-        max_bins: The budget of bins for the matched detections of one class at one threshold. None never
-            coarsens.
+        box_format: `"xyxy"` for corners, `"xywh"` for left, top, width and height as in COCO's files, or
+            `"cxcywh"` for centre, width and height.
+        iou_thresholds: The overlaps at which a detection counts as correct. By default 0.5, 0.55, ... 0.95.
+        max_detections: Limits on the detections of one class in one image. AP uses the largest, and recall
+            is given for each. A single number replaces the 100 of the default.
+        max_bins: The most bins for the matched detections of one class at one IoU threshold. `None` keeps
+            every distinct score.
+
+    Examples:
+        >>> from streampr import DetectionAccumulator
+        >>> boxes = DetectionAccumulator()
+        >>> found = {"boxes": [[10, 10, 60, 60], [70, 70, 90, 90]], "scores": [0.9, 0.4], "labels": [1, 1]}
+        >>> truth = {"boxes": [[12, 10, 60, 62]], "labels": [1]}
+        >>> boxes.update([found], [truth])
+        >>> round(boxes.mean_average_precision(), 3), boxes.summary()["map_50"]
+        (0.9, 1.0)
     """
 
     _KIND = "detection"
@@ -119,59 +117,52 @@ class DetectionAccumulator(Displayed, Mergeable):
     def reset(self) -> None:
         """Forget every image and keep the options."""
         with self._lock:
-            _, thresholds, caps, max_bins = self._protocol
-            census = Census.empty(len(thresholds), len(caps))
-            self._counts = Together([Histogram(bins, (), 0) for bins in counting.budgets(max_bins)], census)
+            self._counts = DetectionCounts(*self._protocol[1:])
 
     def update(
         self, preds: Sequence[Any], targets: Sequence[Any], *, ious: Sequence[Any] | None = None
     ) -> None:
-        """Add whole images: all of them or, on an error, none. Values are arrays, tensors or lists.
+        """Add a batch of images. If one is invalid, the error names it and nothing is added.
+
+        The values in the dicts may be arrays, tensors or lists. An image without objects needs its dicts too.
 
         Args:
-            preds: A dict for each image, with ``boxes`` ``(n, 4)``, ``scores`` and whole-number ``labels``.
-            targets: Likewise, with ``boxes`` and ``labels``, and perhaps ``iscrowd`` and ``area``.
-            ious: For masks, rotated boxes or keypoints, a ``(detections, truths)`` matrix for each image.
-                Boxes may then be left out, and ``preds`` may have ``area`` too.
+            preds: The detections: a dict per image, with `boxes` of shape `(n, 4)`, `scores`, and whole
+                numbers as `labels`.
+            targets: The ground truth: a dict per image, with `boxes` and `labels`. Optional keys are `area`;
+                `iscrowd`, 1 for a crowd; and `ignore`, 1 for an object that need not be found.
+            ious: For masks, rotated boxes or keypoints: your own overlaps, as a matrix of shape
+                `(detections, truths)` per image. `boxes` may then be left out, in which case the figures by
+                size need `area` in both `preds` and `targets`.
         """
-        self._add(*boxes.read_images(preds, targets, ious, self._protocol.box_format))
+        self._add(preds, targets, ious, None)
 
-    def _add(self, images: matching.Images, dtype: dtypes.ScoreDtype | None) -> None:
+    def _add(self, preds: Any, targets: Any, ious: Any, names: Callable[[int], str] | None) -> None:
+        images, dtype = boxes.read_images(preds, targets, ious, self._protocol.box_format, names)
         with self._lock:
-            histograms, census = self._counts.read()
-            if dtype != "float64":  # which the kernel holds and sorts at half the cost
-                images = images._replace(scores=images.scores.astype(np.float32))
-            rows, census = counting.count(images, census, self.iou_thresholds, self.max_detections)
-            for histogram, width in zip(histograms, counting.widths(len(self.iou_thresholds)), strict=True):
-                histogram.grow(len(census.labels) * width)
-            self._counts.add(rows, census._replace(dtype=dtypes.join(census.dtype, dtype)))
-            # Left alone, thousands of columns would each fill their room for waiting rows.
-            if census.images % _SETTLE_EVERY < images.n_images and census.images > 4 * _SETTLE_EVERY:
-                for histogram in histograms:
-                    histogram.measures()
+            self._counts.add(images, dtype)
 
     @property
     def iou_thresholds(self) -> tuple[float, ...]:
-        """Ascending."""
+        """The IoU thresholds, in ascending order."""
         return self._protocol.iou_thresholds
 
     @property
     def max_detections(self) -> tuple[int, ...]:
-        """Ascending."""
+        """The limits on the detections of one class in one image, in ascending order."""
         return self._protocol.max_detections
 
     @property
     def classes(self) -> tuple[int, ...]:
-        """The labels seen in truths or detections, ascending."""
+        """The labels seen so far in the ground truth or the detections, in ascending order."""
         with self._lock:
-            return tuple(sorted(self._counts.read()[1].labels.tolist()))
+            return tuple(self._counts.census().labels.tolist())
 
     @property
     def nbytes(self) -> int:
-        """The memory held for bins and buffered rows."""
+        """The bytes of memory in use for counts and buffered detections."""
         with self._lock:
-            histograms, census = self._counts.read()
-            return sum(each.nbytes for each in histograms) + census.truths.nbytes + census.hits.nbytes
+            return self._counts.nbytes
 
     # Measures
 
@@ -180,10 +171,14 @@ class DetectionAccumulator(Displayed, Mergeable):
         return int(distances.argmin()) if distances.min() < 1e-6 else None
 
     def accumulator(self, label: int, iou: float = 0.5) -> PRAccumulator:
-        """One class at one of the IoU thresholds, for its curve, plots and ``best_threshold``.
+        """Return one class as a `PRAccumulator`, for its curve, its plots and `best_threshold`.
 
-        Truths that no detection found are its missed positives. Its ``average_precision("coco101")`` takes
-        the rows of a bin as tied, and so is the class's lower bound.
+        It is a copy. Objects that no detection found count as missed positives. Its
+        `average_precision("coco101")` treats the scores in a bin as tied, and so is the class's lower bound.
+
+        Args:
+            label: One of `classes`.
+            iou: One of `iou_thresholds`.
         """
         label = whole_number(label, "label", -(2**53), 2**53)
         threshold = self._threshold_place(iou)
@@ -192,49 +187,47 @@ class DetectionAccumulator(Displayed, Mergeable):
                 f"iou is {iou!r}: it must be one of {[round(t, 6) for t in self.iou_thresholds]}"
             )
         with self._lock:
-            histograms, census = self._counts.read()
-            if (places := census.places(np.array([label]))) is None:
+            if (state := self._counts.state(label, threshold)) is None:
                 raise InputValueError(
                     f"label is {label}, but the classes so far are {list(self.classes)!r:.200}"
                 )
-            matched, false = counting.states_in(histograms, int(places[0]), 0, len(self.iou_thresholds))
-        budget = self._protocol.max_bins and 8 * self._protocol.max_bins
-        state = merge_states([each._replace(max_bins=budget) for each in (matched[threshold], false)])
-        missed = float(census.truths[places[0], 0] - state.positive.sum())
-        return from_states(
-            PRAccumulator, [state._replace(missed=missed, dtype=census.dtype if len(state.keys) else None)]
-        )
+        return from_states(PRAccumulator, [state])
 
     def _table(self, ranges: int) -> tuple[Floats, Floats, Census]:
-        """AP ``(3, classes, ranges, thresholds)`` and recall, classes ascending. NaN without truths."""
         with self._lock:
-            histograms, census = self._counts.read()
-            places = np.argsort(census.labels)
-            recall = np.full((len(places), ranges, len(self.iou_thresholds)), np.nan)
-            ap = np.stack([recall] * 3)
-            for row, area in np.argwhere(census.truths[places, : 1 if census.unsized else ranges]).tolist():
-                states = counting.states_in(histograms, int(places[row]), area, len(self.iou_thresholds))
-                ap[:, row, area], recall[row, area] = coco.coco_ap(
-                    *states, int(census.truths[places[row], area])
-                )
-        return ap, recall, census.reordered(places)
+            return *self._counts.measured(ranges), self._counts.census()
 
     def _map(self) -> list[float]:
         figures = [_mean(each) for each in self._table(1)[0]]
         if math.isnan(figures[0]):
-            warn_undefined("mean average precision is undefined, as there are no truths; returning NaN", 4)
+            warn_undefined(
+                "mean average precision is undefined, as there is no ground truth; returning NaN", 4
+            )
         return figures
 
     def mean_average_precision(self) -> float:
-        """COCO's headline figure: the mean over the IoU thresholds and over the classes that have truths."""
+        """Return COCO's mAP: the mean AP over the IoU thresholds and the classes that have ground truth.
+
+        Without any ground truth it is NaN, with a warning.
+        """
         return self._map()[0]
 
     def mean_average_precision_bounds(self) -> Interval:
-        """Certain bounds on what pycocotools gives for these images, in whatever order."""
+        """Return guaranteed `(lower, upper)` bounds on the mAP that pycocotools gives for these images.
+
+        They differ where scores share a bin, or tie between images: pycocotools breaks such ties by the order
+        of the images.
+        """
         return Interval(*self._map()[1:])
 
     def summary(self) -> dict[str, Any]:
-        """COCO's twelve figures and each class's, as a dict for ``json.dumps``. Undefined values are None."""
+        """Return all figures in a dict that `json.dumps` accepts. An undefined value is `None`.
+
+        COCO's twelve have torchmetrics' keys: `map`, `map_50`, `map_75`, `map_small`, `map_medium`,
+        `map_large`, `mar_1`, `mar_10`, `mar_100`, `mar_small`, `mar_medium` and `mar_large`. Then come the
+        bounds `map_lower` and `map_upper`, `n_images`, `n_truths`, the list `classes`, and lists in its order
+        whose keys end in `_per_class`.
+        """
         ap, recall, census = self._table(RANGES)
         with np.errstate(invalid="ignore"):
             capped = [*(census.hits / census.truths[:, :1, None]).transpose(1, 0, 2), recall[:, 0]]
@@ -271,17 +264,16 @@ class DetectionAccumulator(Displayed, Mergeable):
     # The whole state
 
     def copy(self) -> Self:
-        """An independent accumulator with the same options and state."""
+        """Return an independent accumulator with the same options and images."""
         with self._lock:
-            histograms, census = self._counts.read()
             twin = type(self)(**self._protocol._asdict())
-            twin._counts = Together([histogram.copy() for histogram in histograms], census)
+            twin._counts = self._counts.copy()
         return twin
 
     def merge(self, other: Self) -> Self:
-        """Add the images of ``other``, which stays as it is, and return this accumulator.
+        """Add the images of `other`, which is unchanged, and return this accumulator.
 
-        The smaller ``max_bins`` is kept. ``iou_thresholds`` and ``max_detections`` must match.
+        `iou_thresholds` and `max_detections` must match. The smaller `max_bins` is kept.
         """
         if not isinstance(other, DetectionAccumulator):
             raise InputTypeError(f"cannot merge a {type(other).__name__} into a {type(self).__name__}")
@@ -291,32 +283,30 @@ class DetectionAccumulator(Displayed, Mergeable):
                 raise InputValueError(f"cannot merge accumulators with different {name}: {mine} and {theirs}")
         # One lock at a time, so that a.merge(b) and b.merge(a) cannot wait for each other.
         with other._lock:
-            snapshot, budget = other._snapshot(), other._protocol.max_bins
+            snapshot, budget = other._counts.snapshot(), other._protocol.max_bins
         with self._lock:
             max_bins = min(filter(None, (self._protocol.max_bins, budget)), default=None)
-            counts = counting.merged([self._snapshot(), snapshot], max_bins)
-            self._counts, self._protocol = counts, self._protocol._replace(max_bins=max_bins)
+            protocol = self._protocol._replace(max_bins=max_bins)
+            counts = DetectionCounts(*protocol[1:]).sum_of([self._counts.snapshot(), snapshot])
+            self._counts, self._protocol = counts, protocol
         return self
-
-    def _snapshot(self) -> counting.Snapshot:
-        return counting.snapshot(*self._counts.read())
 
     def _encode(self) -> tuple[dict[str, Any], bytes]:
         with self._lock:
-            return self._protocol._asdict(), counting.encode(self._snapshot())
+            return {**self._protocol._asdict(), "stacked": True}, encode(self._counts.snapshot())
 
     @classmethod
     def _decode(cls, header: dict[str, Any], body: Reader) -> Self:
+        is_stacked = header.get("stacked") is True and header.pop("stacked")
         require(header.keys() == set(_Protocol._fields), "its header has the wrong fields")
         accumulator = cls(**header)
-        _, thresholds, caps, max_bins = accumulator._protocol
+        _, thresholds, caps, _ = accumulator._protocol
         require(
             [list(thresholds), list(caps)] == [list(header[name]) for name in _Protocol._fields[1:3]],
             "its options are out of order",
         )
-        accumulator._counts = counting.merged(
-            [counting.decode(body, max_bins, len(thresholds), len(caps))], max_bins
-        )
+        empty = accumulator._counts
+        accumulator._counts = empty.sum_of([empty.decode(body, is_stacked)])
         return accumulator
 
 
@@ -324,4 +314,4 @@ def add_images(
     accumulator: DetectionAccumulator, preds: Any, targets: Any, names: Callable[[int], str]
 ) -> None:
     """``update`` for a caller whose errors must name the images in its own way."""
-    accumulator._add(*boxes.read_images(preds, targets, None, accumulator._protocol.box_format, names))
+    accumulator._add(preds, targets, None, names)

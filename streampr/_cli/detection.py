@@ -13,16 +13,16 @@ _IMAGES_AT_ONCE = 256
 
 
 def evaluate_boxes(truth: str, results: str, encoding: str | None, max_bins: int | None) -> Result:
-    """The files are in memory anyway, so without ``max_bins`` the result is exact."""
+    """The boxes are in memory anyway, so without ``max_bins`` the result is exact."""
     with needs("reading COCO's files", extra="cli"):
         from .._files import coco
     if truth == results:
         raise InputValueError("--coco-truth and --coco-results must be different files")
-    ids, preds, targets, names = coco.read(truth, results, encoding, Notes())
+    dataset = coco.read(truth, results, encoding, Notes())
     accumulator = DetectionAccumulator(box_format="xywh", max_bins=max_bins)
-    for start in range(0, len(ids), _IMAGES_AT_ONCE):
-        some = slice(start, start + _IMAGES_AT_ONCE)
-        detection.add_images(
-            accumulator, preds[some], targets[some], [f"image {each!r:.80}" for each in ids[some]].__getitem__
-        )
-    return Result(accumulator, classes=[names[label] for label in accumulator.classes])
+    for start in range(0, len(dataset.ids), _IMAGES_AT_ONCE):
+        stop = start + _IMAGES_AT_ONCE
+        preds, targets = dataset.images(start, stop)
+        names = [f"image {each!r:.80}" for each in dataset.ids[start:stop]]
+        detection.add_images(accumulator, preds, targets, names.__getitem__)
+    return Result(accumulator, classes=[dataset.class_names[label] for label in accumulator.classes])

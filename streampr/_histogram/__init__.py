@@ -39,6 +39,7 @@ __all__ = [
     "grid",
     "merge_states",
     "require",
+    "stack",
     "store",
     "subtract",
 ]

@@ -21,13 +21,13 @@ _FIXED = struct.Struct("<BBBQQd")  # level, dtype, flags, bins, omitted, missed
 _SQUARES = struct.Struct("<hH")  # power of two, bytes of the odd factor
 _FRACTIONAL, _FLOAT_COUNTS, _ADAPTIVE, _SQUARED = 1, 2, 4, 8
 _LEARNED = struct.Struct("<H")
-_DTYPES = (None, *dtypes.SCORE_DTYPES)
+STORED_DTYPES = (None, *dtypes.SCORE_DTYPES)
 _FIRST_HALF = -grid.INFINITY >> 1
 _NO_STEP = 63
 _SMALL = 15
 
 
-def _pack_varints(values: NDArray[np.int64]) -> bytes:
+def pack_varints(values: NDArray[np.int64]) -> bytes:
     """Base-128 digits, the first of every value, then the second of those that have one, and so on."""
     planes = []
     while len(values):
@@ -37,45 +37,48 @@ def _pack_varints(values: NDArray[np.int64]) -> bytes:
     return b"".join(planes)
 
 
-def _read_varints(reader: Reader, count: int, depth: int = 9) -> NDArray[np.int64]:
+def read_varints(reader: Reader, count: int, depth: int = 9) -> NDArray[np.int64]:
     plane = np.frombuffer(reader.take(count), np.uint8)
     values = (plane & 0x7F).astype(np.int64)
     more = np.flatnonzero(plane > 0x7F)
     if len(more):
         require(depth > 1, "a number is too long")
-        values[more] |= _read_varints(reader, len(more), depth - 1) << 7
+        values[more] |= read_varints(reader, len(more), depth - 1) << 7
     return values
 
 
-def _pack_keys(keys: Keys) -> bytes:
-    """Each key's lowest bit, and the step of its other bits as an odd number times a power of two."""
-    steps = np.diff(keys >> 1, prepend=_FIRST_HALF)
+def pack_keys(keys: Keys) -> bytes:
+    """Each key's lowest bit, and the step of its other bits as an odd number times a power of two.
+
+    Steps count modulo 2**63, so keys may also fall.
+    """
+    steps = np.diff(keys >> 1, prepend=_FIRST_HALF) & (2**63 - 1)
     powers = np.where(steps, np.frexp(steps & -steps)[1] - 1, _NO_STEP)
     rest = steps >> powers >> 1
     heads = powers | (keys & 1) << 6 | (rest > 0) << 7
-    return heads.astype(np.uint8).tobytes() + _pack_varints(rest[rest > 0])
+    return heads.astype(np.uint8).tobytes() + pack_varints(rest[rest > 0])
 
 
-def _read_keys(reader: Reader, count: int) -> Keys:
+def read_keys(reader: Reader, count: int) -> Keys:
     heads = np.frombuffer(reader.take(count), np.uint8)
     powers = (heads & 63).astype(np.int64)
     steps = (powers != _NO_STEP).astype(np.int64)
     long = np.flatnonzero(heads > 0x7F)
-    steps[long] |= _read_varints(reader, len(long)) << 1
+    steps[long] |= read_varints(reader, len(long)) << 1
     return (np.cumsum(steps << powers) + _FIRST_HALF) << 1 | (heads >> 6 & 1)
 
 
-def _pack_counts(positive: Floats, negative: Floats, as_floats: bool) -> bytes:
+def pack_counts(positive: Floats, negative: Floats, as_floats: bool) -> bytes:
     """Unless as floats, four bits for each count, and what exceeds them as a varint."""
     if as_floats:
         return np.concatenate([positive, negative]).astype("<f8").tobytes()
     sides = positive.astype(np.int64), negative.astype(np.int64)
     heads = np.minimum(sides[0], _SMALL) << 4 | np.minimum(sides[1], _SMALL)
-    rest = (_pack_varints(side[side >= _SMALL] - _SMALL) for side in sides)
+    rest = (pack_varints(side[side >= _SMALL] - _SMALL) for side in sides)
     return heads.astype(np.uint8).tobytes() + b"".join(rest)
 
 
-def _read_counts(reader: Reader, count: int, as_floats: bool) -> list[Floats]:
+def read_counts(reader: Reader, count: int, as_floats: bool) -> list[Floats]:
     if as_floats:
         return list(np.frombuffer(reader.take(16 * count), "<f8").astype(np.float64).reshape(2, -1))
     heads = np.frombuffer(reader.take(count), np.uint8)
@@ -83,7 +86,7 @@ def _read_counts(reader: Reader, count: int, as_floats: bool) -> list[Floats]:
     for small in (heads >> 4, heads & _SMALL):
         side = small.astype(np.float64)
         large = np.flatnonzero(small == _SMALL)
-        side[large] += _read_varints(reader, len(large))
+        side[large] += read_varints(reader, len(large))
         sides.append(side)
     return sides
 
@@ -108,25 +111,25 @@ def encode(state: State) -> bytes:
     as_floats = state.fractional or largest > 2**53
     flags = _FRACTIONAL * state.fractional | _FLOAT_COUNTS * bool(as_floats)
     flags |= _ADAPTIVE * state.adaptive | _SQUARED * (state.squares is not None)
-    dtype = _DTYPES.index(state.dtype)
+    dtype = STORED_DTYPES.index(state.dtype)
     parts = [
         _FIXED.pack(state.level, dtype, flags, len(state.keys), state.omitted, state.missed),
         _pack_squares(state.positive_squares),
         _pack_squares(state.negative_squares),
-        _pack_keys(state.keys),
-        _pack_counts(state.positive, state.negative, as_floats),
+        pack_keys(state.keys),
+        pack_counts(state.positive, state.negative, as_floats),
     ]
     if state.adaptive:
-        parts += [_LEARNED.pack(len(state.learned)), _pack_keys(state.learned)]
+        parts += [_LEARNED.pack(len(state.learned)), pack_keys(state.learned)]
     if squares := state.squares:
-        parts += [bytes([squares.level]), _pack_counts(squares.positive, squares.negative, as_floats)]
+        parts += [bytes([squares.level]), pack_counts(squares.positive, squares.negative, as_floats)]
     return b"".join(parts)
 
 
 def decode(reader: Reader, max_bins: int | None, pins: tuple[float, ...]) -> State:
     level, dtype, flags, count, omitted, missed = reader.unpack(_FIXED)
     require(level <= (grid.MAX_LEVEL if max_bins else 0), "its level is impossible")
-    require(dtype < len(_DTYPES) and flags < 2 * _SQUARED, "it has an unknown dtype or flag")
+    require(dtype < len(STORED_DTYPES) and flags < 2 * _SQUARED, "it has an unknown dtype or flag")
     require(omitted <= MAX_OMITTED and 0 <= missed < math.inf, "a count of rows is out of range")
     # A pin has four grid points, and each can split an open bin in three.
     room = most_learned(max_bins) if max_bins and level and flags & _ADAPTIVE else 0
@@ -134,17 +137,27 @@ def decode(reader: Reader, max_bins: int | None, pins: tuple[float, ...]) -> Sta
         max_bins is None or count <= max_bins + 8 * len(pins) + 2 * room, "it has more bins than its budget"
     )
     squares = _read_squares(reader), _read_squares(reader)
-    keys = _read_keys(reader, count)
+    keys = read_keys(reader, count)
     as_floats = bool(flags & _FLOAT_COUNTS)
-    positive, negative = _read_counts(reader, count, as_floats)
+    positive, negative = read_counts(reader, count, as_floats)
     fractional = bool(flags & _FRACTIONAL)
     state = State(
-        max_bins, pins, level, keys, positive, negative, _DTYPES[dtype], fractional, missed, omitted, *squares
+        max_bins,
+        pins,
+        level,
+        keys,
+        positive,
+        negative,
+        STORED_DTYPES[dtype],
+        fractional,
+        missed,
+        omitted,
+        *squares,
     )
     if flags & _ADAPTIVE:
         (n_learned,) = reader.unpack(_LEARNED)
         require(n_learned <= room, "it has learned more points than it may")
-        state = state._replace(adaptive=True, learned=_read_keys(reader, n_learned))
+        state = state._replace(adaptive=True, learned=read_keys(reader, n_learned))
         require(_are_in_order(state.learned), "its learned points are out of order")
     with np.errstate(all="ignore"):
         _check_bins(state)
@@ -157,7 +170,7 @@ def _read_stretches(reader: Reader, state: State, as_floats: bool) -> State:
     require(state.level <= level <= grid.MAX_LEVEL, "the level of its squared weights is impossible")
     keys = state.coarsened(level)[0]
     require(len(keys) <= SQUARES_BINS, "its squared weights have more bins than their budget")
-    sides = _read_counts(reader, len(keys), as_floats)
+    sides = read_counts(reader, len(keys), as_floats)
     state = state.with_squares(Squares(level, keys, *sides))
     require(state.squares and not np.signbit(sides).any(), "its squared weights do not add up")
     return state

@@ -145,6 +145,10 @@ class Histogram:
         counts.note(column, marks, omitted, float(positive), float(negative))
         return None
 
+    def absorb(self, column: int, level: int, keys: Keys, positive: Floats, negative: Floats) -> None:
+        """Add bins alone, for an owner that reads nothing but ``bins``: see ``stack``."""
+        self._store.absorb(column, level, keys, positive, negative)
+
     # Checked rows
 
     def add(self, rows: Rows) -> None:
@@ -256,6 +260,10 @@ class Histogram:
             np.frombuffer(own, np.int64) if bins[0] and len(own) else grid.NO_PINS,
         )
         return state.with_squares(Squares(*_arrays(companion))) if companion else state
+
+    def bins(self, column: int) -> store.Bins:
+        """A small part of ``state``, at a small part of its cost."""
+        return self._store.read(column)[0]
 
     def states(self) -> list[State]:
         return [self.state(column) for column in range(self.columns)]

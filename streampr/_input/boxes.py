@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
+from itertools import compress
 from operator import attrgetter
-from typing import Any, Literal, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +22,14 @@ BoxFormat = Literal["xyxy", "xywh", "cxcywh"]
 BOX_FORMATS = ("xyxy", "xywh", "cxcywh")
 #: The most detections, and the most truths, of one image.
 MAX_OBJECTS = 100_000
-_DTYPES: dict[str, ScoreDtype] = {"e": "float16", "f": "float32"}
-_DTYPE, _SHAPE = attrgetter("dtype"), attrgetter("shape")
+_DTYPE = attrgetter("dtype")
+
+
+class AllImages(NamedTuple):
+    """In place of a dict for each image: their numbers of objects, and one dict with all of those."""
+
+    counts: list[int]
+    values: dict[str, NDArray[Any]]
 
 
 def _numbers(value: Any, name: str) -> tuple[NDArray[Any], ScoreDtype]:
@@ -33,6 +42,19 @@ def _numbers(value: Any, name: str) -> tuple[NDArray[Any], ScoreDtype]:
     return values if values.size else np.empty(source.shape), source.score_dtype(values)
 
 
+def _joined(arrays: list[Any]) -> tuple[list[int], Any]:
+    """Their lengths, and all in one array or tensor. That is None unless they are plain, and alike."""
+    kinds, torch = set(map(type, arrays)), sys.modules.get("torch")
+    is_numpy = kinds == {np.ndarray}
+    if is_numpy or (torch and kinds == {torch.Tensor}):
+        with suppress(IndexError, ValueError, RuntimeError):  # they differ in their axes or devices
+            counts = [each.shape[0] for each in arrays]
+            filled = list(compress(arrays, counts))
+            if len(set(map(_DTYPE, filled))) == 1 and (not is_numpy or filled[0].dtype.kind in "biuf"):
+                return counts, np.concatenate(filled) if is_numpy else sys.modules["torch"].cat(filled)
+    return [], None
+
+
 def _are_boxes(value: Any) -> bool:
     if hasattr(value, "shape"):
         return tuple(value.shape[1:]) == (4,)
@@ -43,6 +65,8 @@ class _Dicts:
     """``preds`` or ``targets``, read one key at a time across the images."""
 
     def __init__(self, dicts: Any, name: str, names: Callable[[int], str] | None) -> None:
+        self._given = dicts if isinstance(dicts, AllImages) else None
+        dicts = [self._given.values] if self._given else dicts
         if not isinstance(dicts, Sequence) or isinstance(dicts, str | bytes):
             raise InputTypeError(
                 f"{name} is a {type(dicts).__name__}: pass a list with a dict for each image"
@@ -54,7 +78,7 @@ class _Dicts:
         self.dtype: ScoreDtype | None = None
         self.counts: list[int] = []
         labels = self.read("labels")
-        self.images = np.repeat(np.arange(len(dicts), dtype=np.int64), self.counts)
+        self.edges = np.cumsum([0, *self.counts], dtype=np.int64)
         if max(self.counts, default=0) > MAX_OBJECTS:
             raise InputValueError(
                 f"{self._place(int(np.argmax(self.counts)))} has over {MAX_OBJECTS:,} objects"
@@ -77,13 +101,12 @@ class _Dicts:
     def read(self, key: str, width: tuple[int, ...] = (), absent: float | None = None) -> Floats:
         """The values of all images in one array. The first key that is read sets each image's length."""
         arrays = [each.get(key) for each in self._dicts]
-        if set(map(type, arrays)) == {np.ndarray} and len(kinds := set(map(_DTYPE, arrays))) == 1:
-            counts = self.counts or [each.size for each in arrays]
-            (dtype,) = kinds
-            if dtype.kind in "biuf" and list(map(_SHAPE, arrays)) == [(count, *width) for count in counts]:
-                self.counts, self.dtype = counts, _DTYPES.get(dtype.char, "float64") if any(counts) else None
-                return np.concatenate(arrays).astype(np.float64, copy=False)
-        return self._read_each(key, width, absent)
+        counts, joined = (self._given.counts, arrays[0]) if self._given else _joined(arrays)
+        if joined is None or joined.shape[1:] != width or counts != (self.counts or counts):
+            return self._read_each(key, width, absent)
+        values, dtype = _numbers(joined, f"{key!r} in {self._name}")
+        self.counts, self.dtype = counts, dtype if values.size else None
+        return values.astype(np.float64, copy=False)
 
     def _read_each(self, key: str, width: tuple[int, ...], absent: float | None) -> Floats:
         arrays, kinds = [], set()
@@ -117,8 +140,8 @@ class _Dicts:
     def require(self, sound: Any, key: str, values: Floats, fault: str) -> None:
         if not sound.all():
             index = int(sound.argmin())
-            image = int(self.images[index])
-            entry = index - int(np.searchsorted(self.images, image))
+            image = int(np.searchsorted(self.edges, index, "right")) - 1
+            entry = index - int(self.edges[image])
             raise InputValueError(
                 f"{key!r} in {self._place(image)} has {values[index].tolist()} at entry {entry}, "
                 f"which is {fault}"
@@ -135,8 +158,8 @@ class _Dicts:
         return any(key in each for each in self._dicts)
 
     def objects(self, box_format: BoxFormat, need_boxes: bool) -> matching.Objects:
-        boxes, areas = None, np.full(len(self.labels), np.nan)
-        # Beside IoUs, boxes only give areas, and rotated ones, of five numbers, are none of our business.
+        boxes, areas = np.empty((4, 0)), np.full(len(self.labels), np.nan)
+        # Beside IoUs, boxes only give areas, and rotated ones, of five numbers, are not read.
         if need_boxes or all(
             _are_boxes(each.get("boxes")) for each, n in zip(self._dicts, self.counts, strict=True) if n
         ):
@@ -144,15 +167,16 @@ class _Dicts:
             areas = boxes[2] * boxes[3]
         if self._has("area"):
             given = self.read("area", absent=np.inf)
-            absent = np.repeat([each.get("area") is None for each in self._dicts], self.counts)
+            lacking = [each.get("area") is None for each in self._dicts]
+            absent = np.repeat(lacking, self.counts) if any(lacking) else False
             self.require(absent | ((given >= 0) & (given < np.inf)), "area", given, "negative or not finite")
             areas = np.where(absent, areas, given)
-        return matching.Objects(self.images, self.labels, areas, boxes)
+        return matching.Objects(self.edges, self.labels, areas, boxes)
 
     def _boxes(self, box_format: BoxFormat) -> Floats:
         given = self.read("boxes", (4,))
         boxes = given.T.copy()
-        if not (np.abs(boxes) < 1e100).all():
+        if not -1e100 < boxes.min(initial=0) <= boxes.max(initial=0) < 1e100:
             self.require((np.abs(given) < 1e100).all(axis=1), "boxes", given, "not finite")
         if box_format == "xyxy":
             boxes[2:] -= boxes[:2]
@@ -168,7 +192,7 @@ def read_images(
 ) -> tuple[matching.Images, ScoreDtype | None]:
     """The images, and the join of their scores' dtypes. ``names`` says what errors call each image."""
     ours, theirs = _Dicts(preds, "preds", names), _Dicts(targets, "targets", names)
-    if len(preds) != len(targets):
+    if len(ours.counts) != len(theirs.counts):
         raise InputValueError(
             f"preds has {len(preds):,} images and targets has {len(targets):,}: each needs a dict in both"
         )
@@ -177,8 +201,8 @@ def read_images(
     detections, truths = (each.objects(box_format, ious is None) for each in (ours, theirs))
     crowds = theirs.flags("iscrowd")
     matrices = None if ious is None else _read_ious(ious, list(zip(ours.counts, theirs.counts, strict=True)))
-    ignored = crowds | theirs.flags("ignore")
-    return matching.Images(len(preds), detections, scores, truths, crowds, ignored, matrices), dtype
+    ignored = truths.outside() | crowds | theirs.flags("ignore")
+    return matching.Images(detections, scores, truths, crowds, ignored, matrices), dtype
 
 
 def _read_ious(ious: Any, shapes: list[tuple[int, int]]) -> Floats:

@@ -1,4 +1,4 @@
-"""Which detections are hits, by COCO's rules.
+"""Which detections are hits, by COCO's rules. ``_native/matching.c`` does the same.
 
 Within an image and a class, detections choose in descending order of score, ties in the order given. Each
 takes the free truth that it overlaps most, the last of equals, if the IoU reaches the threshold. It takes an
@@ -20,16 +20,19 @@ Flags = NDArray[np.bool_]
 
 #: All, small, medium and large. Both ends belong to a range.
 AREA_RANGES = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])
+#: A detection's fate in a range of areas: no part of it, false at every threshold, or matched at some.
+UNCOUNTED, FALSE, MATCHED = range(3)
+MAX_THRESHOLDS = 100
 _PAIRS_AT_ONCE = 1 << 16
 
 
 class Objects(NamedTuple):
-    """The detections or the truths of some images, image by image."""
+    """The detections or the truths of some images. Image i has those from ``edges[i]`` to the next edge."""
 
-    images: Indices
+    edges: Indices
     labels: Indices
     areas: Floats  # NaN if unknown
-    boxes: Floats | None  # (4, n): left, top, width, height
+    boxes: Floats  # (4, n): left, top, width, height. Beside given IoUs it may be empty
 
     def outside(self) -> Flags:
         """``(ranges, objects)``. An unknown area is in the first range alone."""
@@ -39,124 +42,83 @@ class Objects(NamedTuple):
 
 
 class Images(NamedTuple):
-    n_images: int
     detections: Objects
     scores: Floats
     truths: Objects
     crowds: Flags
-    ignored: Flags  # crowds too
+    ignored: Flags  # (ranges, truths): crowds, those marked so, and those outside the range
     #: In place of boxes: each image's (detections, truths) matrix, flattened, one after the other.
     ious: Floats | None = None
 
 
 class Matches(NamedTuple):
-    """The detections within the cap, each class of each image best first."""
-
-    detections: Indices
-    ranks: Indices
-    #: Which of them overlap a truth enough to have outcomes. The others are false at every threshold.
-    near: Indices
-    outcomes: NDArray[np.uint8]  # (near, ranges, thresholds) of POSITIVE, NEGATIVE or SKIPPED
+    #: ``(classes, caps but the last, thresholds)``, over all areas.
+    hits: Indices
+    fates: NDArray[np.uint8]  # (ranges, detections)
+    #: ``(ranges, detections, thresholds)`` of POSITIVE, NEGATIVE or SKIPPED. Only set where MATCHED.
+    outcomes: NDArray[np.uint8]
 
 
-def match(images: Images, classes: tuple[Indices, Indices], thresholds: Floats, cap: int) -> Matches:
-    """``classes`` numbers the labels of the detections and of the truths from 0."""
-    n_classes = 1 + max(int(each.max(initial=0)) for each in classes)
-    groups = images.detections.images * n_classes + classes[0]
-    order = _best_first(groups, images.scores)
-    groups = groups[order]
-    starts = grid.run_starts(groups)
-    lengths = np.diff(starts, append=len(order))
-    ranks = np.arange(len(order)) - np.repeat(starts, lengths)
-
-    truth_groups = images.truths.images * n_classes + classes[1]
-    truths = np.argsort(truth_groups, kind="stable")
-    first, last = (np.searchsorted(truth_groups[truths], groups[starts], side) for side in ("left", "right"))
-    first, counts = np.repeat(first, lengths), np.repeat(last - first, lengths)
-    if lengths.max(initial=0) > cap:
-        order, first, counts, ranks = (each[ranks < cap] for each in (order, first, counts, ranks))
-
+def match(images: Images, classes: int, thresholds: Floats, caps: Indices) -> Matches:
+    """The labels number the classes from 0. Thresholds and caps ascend; beyond the last cap is UNCOUNTED."""
+    ours, scores, theirs, crowds, ignored, ious = images
+    fates = (~ours.outside()).view(np.uint8)
+    hits = np.zeros((classes, len(caps) - 1, len(thresholds)), np.int64)
+    found = Matches(hits, fates, np.empty((*fates.shape, len(thresholds)), np.uint8))
     thresholds = np.minimum(thresholds, 1 - 1e-10)
-    rows, columns, ious = _close_pairs(images, order, truths, first, counts, thresholds.min())
-    starts = grid.run_starts(rows)
-    outcomes = np.empty((len(starts), len(AREA_RANGES), len(thresholds)), np.uint8)
-    if len(rows):
-        numbers = np.repeat(np.arange(len(starts), dtype=np.int64), np.diff(starts, append=len(rows)))
-        ignored = (images.truths.outside() | images.ignored).T.copy()
-        choose = store.native.match if store.native else _choose
-        choose(numbers, columns, ious, thresholds, ignored, images.crowds, outcomes)
-    return Matches(order, ranks, rows[starts], outcomes)
+    if store.native:
+        sides = ours.edges, theirs.edges, ours.labels, theirs.labels, ours.boxes, theirs.boxes
+        given = np.empty(0) if ious is None else ious
+        store.native.match(
+            *sides, given, scores, thresholds, caps, crowds, ignored, *found, ious is None, classes
+        )
+        return found
+    sizes = np.diff(ours.edges) * np.diff(theirs.edges)
+    for image, end in enumerate(np.cumsum(sizes).tolist()):
+        own = images if ious is None else images._replace(ious=ious[end - sizes[image] : end])
+        _match_image(own, image, thresholds, caps, found)
+    return found
 
 
-def _best_first(groups: Indices, scores: Floats) -> Indices:
-    # Detectors mostly give each image's boxes best first, and short keys sort in one pass.
-    order = np.argsort(groups.astype(np.uint16) if groups.max(initial=0) < 2**16 else groups, kind="stable")
-    ordered, same = scores[order], np.diff(groups[order]) == 0
-    return np.lexsort((-scores, groups)) if (same & (ordered[1:] > ordered[:-1])).any() else order
+def _match_image(images: Images, image: int, thresholds: Floats, caps: Indices, found: Matches) -> None:
+    ours, theirs = (np.arange(*each.edges[image : image + 2]) for each in (images.detections, images.truths))
+    labels, shape = images.detections.labels, (len(ours), len(theirs))
+    ours = ours[np.lexsort((-images.scores[ours], labels[ours]))]
+    starts = grid.run_starts(labels[ours])
+    ranks = np.arange(len(ours)) - starts.repeat(np.diff(starts, append=len(ours)))
+    found.fates[:, ours[ranks >= caps[-1]]] = UNCOUNTED
 
-
-def _close_pairs(
-    images: Images, order: Indices, truths: Indices, first: Indices, counts: Indices, least: float
-) -> tuple[Indices, Indices, Floats]:
-    """The pairs of one image and class with IoU ``least`` or more: place in ``order``, truth, IoU."""
-    ends = np.cumsum(counts)
-    total = int(ends[-1]) if len(ends) else 0
-    cuts = [0, *np.searchsorted(ends, np.arange(_PAIRS_AT_ONCE, total, _PAIRS_AT_ONCE)), len(ends)]
-    overlap = _box_ious if images.ious is None else _given_ious
-    found = []
-    for start, stop in zip(cuts, cuts[1:], strict=False):
-        each, boxes = counts[start:stop], (images.detections.boxes, images.truths.boxes)
-        if store.native and images.ious is None:
-            pairs, some = np.empty((3, each.sum())), (order[start:stop], first[start:stop], each, truths)
-            pairs = pairs[:, : store.native.close_pairs(*boxes, *some, pairs, images.crowds, least)]
-            found.append((pairs[0].astype(np.int64) + start, pairs[1].astype(np.int64), pairs[2]))
-            continue
-        rows = np.repeat(np.arange(start, stop), each)
-        columns = truths[np.arange(len(rows)) + np.repeat(first[start:stop] - (np.cumsum(each) - each), each)]
-        ious = overlap(images, order[rows], columns)
-        close = np.flatnonzero(ious >= least)
-        found.append((rows[close], columns[close], ious[close]))
-    rows, columns, ious = map(np.concatenate, zip(*found, strict=True))
-    return rows, columns.astype(np.int64, copy=False), ious
+    taken = np.zeros((len(theirs), len(AREA_RANGES), len(thresholds)), bool)
+    ranges, columns = np.indices(taken.shape[1:])
+    for some in np.array_split(ours[ranks < caps[-1]], 1 + len(ours) * len(theirs) // _PAIRS_AT_ONCE):
+        if images.ious is None:
+            ious = _box_ious(images, some, theirs)
+        else:
+            ious = images.ious.reshape(shape)[some - images.detections.edges[image]]
+        close = (ious >= thresholds[0]) & (labels[some, None] == images.truths.labels[theirs])
+        for row in np.flatnonzero(close.any(axis=1)):
+            near = np.flatnonzero(close[row])
+            near = near[np.argsort(ious[row, near], kind="stable")[::-1]]
+            is_free = ~taken[near] & (ious[row, near, None, None] >= thresholds)
+            merit = is_free * (2 - images.ignored.T[theirs[near], :, None])
+            chosen, best = near[merit.argmax(axis=0)], merit.max(axis=0)
+            taken[chosen, ranges, columns] |= (best > 0) & ~images.crowds[theirs[chosen]]
+            fates = found.fates[:, some[row]]
+            missed = np.where(fates == FALSE, NEGATIVE, SKIPPED)[:, None]
+            found.outcomes[:, some[row]] = np.choose(best, [missed, SKIPPED, POSITIVE])
+            fates[best.any(axis=1)] = MATCHED
+    matched = found.fates[0, ours] == MATCHED
+    hits = (found.outcomes[0, ours[matched], None] == POSITIVE) & (ranks[matched, None] < caps[:-1])[
+        ..., None
+    ]
+    np.add.at(found.hits, labels[ours[matched]], hits)
 
 
 def _box_ious(images: Images, detections: Indices, truths: Indices) -> Floats:
     """Step by step as pycocotools rounds. Against a crowd, the share of the detection that is covered."""
-    assert images.detections.boxes is not None and images.truths.boxes is not None
-    ours, theirs = images.detections.boxes.take(detections, 1), images.truths.boxes.take(truths, 1)
+    ours, theirs = images.detections.boxes[:, detections, None], images.truths.boxes[:, None, truths]
     with np.errstate(all="ignore"):
         sides = np.minimum(ours[:2] + ours[2:], theirs[:2] + theirs[2:]) - np.maximum(ours[:2], theirs[:2])
         common, area = sides[0] * sides[1], ours[2] * ours[3]
         union = np.where(images.crowds[truths], area, area + theirs[2] * theirs[3] - common)
         return np.where((sides[0] > 0) & (sides[1] > 0), common / union, 0.0)
-
-
-def _given_ious(images: Images, detections: Indices, truths: Indices) -> Floats:
-    assert images.ious is not None
-    edges = np.arange(images.n_images + 1)
-    tops, lefts = (np.searchsorted(objects.images, edges) for objects in (images.detections, images.truths))
-    widths, sizes = np.diff(lefts), np.diff(tops) * np.diff(lefts)
-    image = images.truths.images[truths]
-    corners = (np.cumsum(sizes) - sizes)[image]
-    return images.ious[corners + (detections - tops[image]) * widths[image] + truths - lefts[image]]
-
-
-def _choose(
-    detections: Indices,
-    truths: Indices,
-    ious: Floats,
-    thresholds: Floats,
-    ignored: Flags,
-    crowds: Flags,
-    outcomes: NDArray[np.uint8],
-) -> None:
-    """Fill in the outcomes from the pairs, which come detection by detection, as the C kernel does."""
-    taken = np.zeros((len(crowds), *outcomes.shape[1:]), bool)
-    ranges, columns = np.indices(outcomes.shape[1:])
-    for detection, pairs in enumerate(np.split(np.arange(len(ious)), grid.run_starts(detections)[1:])):
-        pairs = pairs[np.argsort(ious[pairs], kind="stable")[::-1]]
-        near = truths[pairs]
-        merit = (~taken[near] & (ious[pairs, None, None] >= thresholds)) * (2 - ignored[near, :, None])
-        outcomes[detection] = np.array([NEGATIVE, SKIPPED, POSITIVE])[merit.max(axis=0)]
-        chosen = near[merit.argmax(axis=0)]
-        taken[chosen, ranges, columns] |= merit.any(axis=0) & ~crowds[chosen]

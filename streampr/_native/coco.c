@@ -1,7 +1,8 @@
 /* The sums of _measures/coco.py, which explains them and is the reference for this. */
 #include "coco.h"
+#include "stretches.h"
 
-/* For each threshold in turn: the sums of the estimate, the lower and the upper bound, and the hits. */
+/* The sums of the estimate, the lower and the upper bound, and the hits. */
 static void sum_precisions(const Bins *bins, const Bins *always, const double *needed, size_t recalls,
                            double *out) {
     double hits = 0, misses = 0, best[3] = {0, 0, 0};
@@ -47,31 +48,39 @@ static void sum_precisions(const Bins *bins, const Bins *always, const double *n
     }
 }
 
+static Bins column_of(Bins all, const int64_t *edges, size_t column) {
+    const int64_t start = edges[column];
+    return (Bins){.n = (size_t)(edges[column + 1] - start),
+                  .keys = all.keys + start,
+                  .positive = all.positive + start,
+                  .negative = all.negative + start};
+}
+
 PyObject *kernel_coco_ap(PyObject *Py_UNUSED(module), PyObject *args) {
+    enum { MATCHED_EDGES = 6, FALSE_EDGES, NEEDED, SUMS, COCO_VIEWS };
     PyObject *arrays[6], *result = NULL;
-    Py_buffer views[9] = {{0}};
+    Py_buffer v[COCO_VIEWS] = {{0}};
     Bins matched, always;
-    if (!PyArg_ParseTuple(args, "OOOOOOy*y*w*", arrays, arrays + 1, arrays + 2, arrays + 3, arrays + 4,
-                          arrays + 5, views + 6, views + 7, views + 8))
+    if (!PyArg_ParseTuple(args, "y*OOOy*OOOy*w*", v + MATCHED_EDGES, arrays, arrays + 1, arrays + 2,
+                          v + FALSE_EDGES, arrays + 3, arrays + 4, arrays + 5, v + NEEDED, v + SUMS))
         return NULL;
-    if (bins_open(&matched, views, arrays) && bins_open(&always, views + 3, arrays + 3)) {
-        const uint64_t *lengths = views[6].buf;
-        const size_t thresholds = (size_t)views[6].len / 8;
-        bool sound = (size_t)views[8].len == 32 * thresholds &&
-                     ((uintptr_t)views[6].buf | (uintptr_t)views[7].buf | (uintptr_t)views[8].buf) % 8 == 0;
-        for (size_t t = 0, start = 0; sound && t < thresholds && (sound = lengths[t] <= matched.n - start);
-             t++) {
-            Bins part = matched;
-            part.n = (size_t)lengths[t];
-            part.keys += start, part.positive += start, part.negative += start;
-            sum_precisions(&part, &always, views[7].buf, (size_t)views[7].len / 8,
-                           (double *)views[8].buf + 4 * t);
-            start += part.n;
+    if (bins_open(&matched, v, arrays) && bins_open(&always, v + 3, arrays + 3)) {
+        const size_t columns = (size_t)v[SUMS].len / 32, classes = (size_t)MAX(v[FALSE_EDGES].len / 8, 1) - 1;
+        bool sound = classes && columns % classes == 0 && (size_t)v[MATCHED_EDGES].len == 8 * (columns + 1);
+        for (int i = MATCHED_EDGES; i < COCO_VIEWS; i++)
+            sound &= view_is_aligned(v + i, 8);
+        sound = sound && longest_stretch(v[MATCHED_EDGES].buf, columns, matched.n) >= 0 &&
+                longest_stretch(v[FALSE_EDGES].buf, classes, always.n) >= 0;
+        for (size_t c = 0; sound && c < columns; c++) {
+            const size_t own = c / (columns / classes), recalls = (size_t)v[NEEDED].len / 8 / classes;
+            const Bins bins = column_of(matched, v[MATCHED_EDGES].buf, c),
+                       others = column_of(always, v[FALSE_EDGES].buf, own);
+            sum_precisions(&bins, &others, (const double *)v[NEEDED].buf + own * recalls, recalls,
+                           (double *)v[SUMS].buf + 4 * c);
         }
-        result = sound
-                     ? Py_NewRef(Py_None)
-                     : PyErr_Format(PyExc_ValueError, "the kernel got bins that do not fit their thresholds");
+        result = sound ? Py_NewRef(Py_None)
+                       : PyErr_Format(PyExc_ValueError, "the kernel got bins that do not fit their columns");
     }
-    views_release(views, 9);
+    views_release(v, COCO_VIEWS);
     return result;
 }

@@ -3,8 +3,7 @@
 
 #include "buffers.h"
 
-/* `close_pairs` and `match` of _kernel.pyi. */
-PyObject *kernel_close_pairs(PyObject *module, PyObject *args);
+/* `match` of _kernel.pyi. */
 PyObject *kernel_match(PyObject *module, PyObject *args);
 
 #endif

@@ -49,7 +49,6 @@ static PyObject *kernel_set_cores(PyObject *Py_UNUSED(module), PyObject *argumen
 static PyMethodDef functions[] = {
     {"step_ap", kernel_step_ap, METH_VARARGS, NULL},
     {"moments", kernel_moments, METH_VARARGS, NULL},
-    {"close_pairs", kernel_close_pairs, METH_VARARGS, NULL},
     {"coco_ap", kernel_coco_ap, METH_VARARGS, NULL},
     {"match", kernel_match, METH_VARARGS, NULL},
     {"measure_queries", kernel_measure_queries, METH_VARARGS, NULL},

@@ -38,6 +38,25 @@ def test_equals_pycocotools(run):
     assert run(f"{EVAL} --json").records == [record]
 
 
+@pytest.mark.parametrize("extra", [{}, {"note": "}, {"}, {"parts": [{"a": 1}, {"b": 2}]}])
+def test_results_are_read_in_pieces_and_in_any_order(run, monkeypatch, extra):
+    truth, results = write(*as_coco(*problem(0)))
+    expected = run(f"{EVAL} --json").records
+    monkeypatch.setattr("streampr._files.coco._PIECE_BYTES", 150)
+    results = [each | extra for each in results[::-1]]
+    write(truth, [*results, results[0] | {"category_id": 99}])
+    outcome = run(f"{EVAL} --json")
+    assert outcome.records == expected and "ignoring 1 of" in outcome.err
+    write(truth, [*results, results[0] | {"score": "high"}])
+    assert f"$[{len(results)}].score" in run(EVAL).error
+    Path("r.json").write_text(text := json.dumps(results)[:-1] + "!")
+    assert f"(byte {len(text) - 1})" in run(EVAL).error
+    write(truth, [*results, results[0] | {"bbox": [1, 1, -1, 1]}])
+    assert f"of image {results[0]['image_id']} has" in run(EVAL).error
+    write(truth, [])
+    assert run(f"{EVAL} --json").records[0]["map"] == 0
+
+
 def test_ties_show_their_bounds(run):
     expected = pycocotools(*write(*as_coco(*problem(1, decimals=1)))).stats[0]
     lower, upper = map(float, run(EVAL).out.split("certainly ")[1].split(")")[0].split(" to "))
