@@ -73,7 +73,11 @@ nav:
       - Monitor in production:
           - guides/monitor.md
           - guides/alerts.md
+          - guides/diagnose.md
+          - guides/serve.md
+          - guides/ingest.md
           - guides/operate.md
+          - guides/scale.md
   - Reference:
       - reference/install.md
       - reference/cli.md
@@ -90,8 +94,15 @@ nav:
           - reference/clusters.md
           - reference/state-format.md
       - Monitor and service:
-          - reference/http.md
+          - reference/monitor.md
+          - reference/monitor-queries.md
+          - reference/alerts.md
+          - reference/storage.md
           - reference/configuration.md
+          - reference/http.md
+          - reference/ingestion.md
+          - reference/prometheus.md
+          - reference/dashboard.md
           - reference/monitor-format.md
   - API:
       - reference/api/index.md
