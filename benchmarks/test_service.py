@@ -145,7 +145,7 @@ def test_memory_under_overload(benchmark, report, tmp_path):
     body = as_body(
         id=[f"{row:0120}" for row in range(100_000)], score=np.random.default_rng(0).random(100_000)
     )
-    with serving(tmp_path) as service:
+    with serving(tmp_path, fresh=True) as service:
         (few, _), (many, refused) = peak(4), benchmark.pedantic(peak, [200], rounds=1)
     detail = f"{many:.0f} MiB against {few:.0f} MiB with four; {refused} got 429"
     report(

@@ -20,6 +20,13 @@ _MORE_PATIENCE = """{
     window.setInterval = () => 0;
     window.setTimeout = (action, ms, ...rest) => later(action, ms >= 10000 ? 10 * ms : ms, ...rest);
 }"""
+#: Playwright's own waits look only twice a second.
+_SETTLED = """() => new Promise((resolve, reject) => {
+    const look = () => document.body.ariaBusy === "false" && resolve();
+    new MutationObserver(look).observe(document.body, { attributeFilter: ["aria-busy"] });
+    setTimeout(() => reject(new Error("the page is still loading")), 120_000);
+    look();
+})"""
 
 
 @contextmanager
@@ -46,7 +53,7 @@ class Tab:
         page.on("request", lambda request: self.urls.append(request.url))
 
     def settle(self):
-        expect(self.page.locator("body")).to_have_attribute("aria-busy", "false")
+        self.page.evaluate(_SETTLED)
         return self
 
     def load(self, url):

@@ -1,13 +1,16 @@
 """The real command in a process of its own, on a free loopback port."""
 
+import multiprocessing
 import os
 import re
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 
@@ -37,11 +40,48 @@ def environment(extra=None):
     }
 
 
-def run(*args, env=None, **options):
-    command = [*COMMAND, *map(str, args)]
-    return subprocess.run(
-        command, capture_output=True, text=True, timeout=120, env=environment(env), **options
-    )
+def _main(args, env, output, errors, max_file_bytes):
+    from streampr._cli import main
+
+    os.environ.clear()
+    os.environ.update(env)
+    for descriptor, path in ((1, output), (2, errors)):
+        os.dup2(os.open(path, os.O_WRONLY), descriptor)
+    if max_file_bytes:
+        need("resource").setrlimit(need("resource").RLIMIT_FSIZE, (max_file_bytes, max_file_bytes))
+    sys.exit(main(args))
+
+
+class Forked:
+    """The command as ``Popen`` would run it, but forked from a process that has done its slow imports."""
+
+    def __init__(self, args, env, output, errors, max_file_bytes=None):
+        context = multiprocessing.get_context("spawn" if sys.platform == "win32" else "forkserver")
+        context.set_forkserver_preload(["pytest", "streampr._cli", "streampr._server.app", "confluent_kafka"])
+        process = context.Process(target=_main, args=[args, env, output, errors, max_file_bytes])
+        process.start()
+        self._process, self.pid, self.kill = process, process.pid, process.kill
+
+    def poll(self):
+        return self._process.exitcode
+
+    def wait(self, timeout=None):
+        self._process.join(timeout)
+        return self.poll()
+
+    def send_signal(self, number):
+        os.kill(self.pid, number)
+
+
+def run(*args, env=None):
+    with tempfile.TemporaryDirectory() as folder:
+        streams = [Path(folder, name) for name in ("output", "errors")]
+        for path in streams:
+            path.touch()
+        process = Forked(list(map(str, args)), environment(env), *streams)
+        status = process.wait(120)
+        process.kill()
+        return subprocess.CompletedProcess(args, status, *(path.read_text() for path in streams))
 
 
 def eventually(check, seconds=60):
@@ -49,7 +89,7 @@ def eventually(check, seconds=60):
     deadline = time.monotonic() + seconds
     while not (value := check()):
         assert time.monotonic() < deadline, f"still {value!r} after {seconds} s"
-        time.sleep(0.05)
+        time.sleep(0.02)
     return value
 
 
@@ -112,11 +152,14 @@ def plain(value):
 
 
 @contextmanager
-def started(folder, *args, env=None, **options):
-    log = folder / "service.log"
+def started(folder, *args, env=None, fresh=False, max_file_bytes=None):
+    """With ``fresh``, in a new interpreter, exactly as a user starts it."""
+    log, args = folder / "service.log", [*map(str, args), *([] if "--port" in args else ["--port", "0"])]
     with log.open("w") as errors:
-        command = [*COMMAND, *map(str, args), *([] if "--port" in args else ["--port", "0"])]
-        process = subprocess.Popen(command, stderr=errors, env=environment(env), **options)
+        if fresh:
+            process = subprocess.Popen([*COMMAND, *args], stderr=errors, env=environment(env))
+        else:
+            process = Forked(args, environment(env), os.devnull, log, max_file_bytes)
     try:
         service = Running(process, log)
         with service.http:

@@ -11,6 +11,10 @@ kafka = need("confluent_kafka")
 _PACKAGE = Path(kafka.__file__).parent
 _FOUND = [*_PACKAGE.parent.glob("confluent_kafka.libs/librdkafka*"), *_PACKAGE.glob(".dylibs/librdkafka*")]
 _LIBRARY = ctypes.CDLL(str(_FOUND[0])) if _FOUND else unavailable("confluent_kafka's own librdkafka")
+_KINDS = {"p": "predictions", "l": "labels", "r": "rows"}
+#: librdkafka's pauses, which by default are up to seconds.
+_HASTE = {"reconnect.backoff.ms": 20, "reconnect.backoff.max.ms": 200, "retry.backoff.ms": 10}
+_CONSUMERS_HASTE = {"fetch.wait.max.ms": 20, "fetch.error.backoff.ms": 50}
 
 
 def _call(name, *args):
@@ -20,25 +24,24 @@ def _call(name, *args):
 
 
 class Cluster:
-    """Two brokers, of which the first leads the four partitions of each of the topics p, l and r."""
+    """The first broker leads the four partitions of each topic. A call of ``mock`` may take a second."""
 
-    def __init__(self):
+    def __init__(self, topics="plr", brokers=1):
         settings = _call("conf_new")
         _call("conf_set", settings, "log_level", "0", None, ctypes.c_size_t(0))
         self._owner = _call("new", 0, settings, None, ctypes.c_size_t(0))
-        self._cluster = _call("mock_cluster_new", self._owner, 2)
+        self._cluster = _call("mock_cluster_new", self._owner, brokers)
         self.address = ctypes.string_at(self.mock("cluster_bootstraps")).decode().split(",")[0]
-        for topic in "plr":
+        for topic in topics:
             self.mock("topic_create", topic, 4, 1)
-            for number in range(4):
+            for number in range(4 if brokers > 1 else 0):
                 self.mock("partition_set_leader", topic, number, 1)
         self._producer = kafka.Producer(
-            {"bootstrap.servers": self.address, "enable.idempotence": True, "log_level": 0}
+            {"bootstrap.servers": self.address, "max.in.flight": 1, "log_level": 0, **_HASTE}
         )
-        self.config = (
-            '[kafka]\npredictions = ["p"]\nlabels = ["l"]\nrows = ["r"]\n'
-            f'[kafka.client]\nbootstrap.servers = "{self.address}"\n'
-        )
+        client = {"bootstrap.servers": self.address, **_HASTE, **_CONSUMERS_HASTE}
+        lines = ["[kafka]", *(f"{_KINDS[topic]} = [{topic!r}]" for topic in topics), "[kafka.client]"]
+        self.config = "\n".join([*lines, *(f"{key!r} = {value!r}" for key, value in client.items()), ""])
 
     def mock(self, name, *args):
         return _call(f"mock_{name}", self._cluster, *args)

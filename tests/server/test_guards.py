@@ -24,7 +24,7 @@ def service(tmp_path_factory):
         "OTEL_TRACES_EXPORTER": "unknown",
         "OTEL_EXPORTER_OTLP_ENDPOINT": "nowhere",
     }
-    with serving(folder, CONFIG, env=telemetry) as service:
+    with serving(folder, CONFIG, env=telemetry, fresh=True) as service:
         yield service
         assert "telemetry" not in service.log
 

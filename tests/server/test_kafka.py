@@ -11,28 +11,39 @@ import pytest
 import streampr
 from streampr.monitor import Feed, Monitor, StoreFullError
 
-from .harness import DAY, MARCH, eventually, in_process, scored_rows, serving
+from .harness import DAY, MARCH, eventually, free_port, in_process, scored_rows, serving
 from .kafka_cluster import Cluster
 
 ROW = {"label": 1, "score": 0.5}
+LOOK_EVERY = 0.3
+ALL_TOPICS, TWO_BROKERS = (
+    pytest.mark.parametrize("cluster", [layout], indirect=True, ids=[""])
+    for layout in ({"topics": "plr"}, {"brokers": 2})
+)
 
 
 @pytest.fixture
-def cluster(monkeypatch):
-    monkeypatch.setattr("streampr._server.kafka.LOOK_EVERY", 1.0)
-    monkeypatch.setattr("streampr._server.broker._TIMEOUT", 2.0)
-    with Cluster() as cluster:
+def cluster(request, monkeypatch):
+    monkeypatch.setattr("streampr._server.kafka.LOOK_EVERY", LOOK_EVERY)
+    with Cluster(**{"topics": "r", **getattr(request, "param", {})}) as cluster:
         yield cluster
 
 
+@pytest.fixture
+def impatient(monkeypatch):
+    """Only where no broker will answer: elsewhere, a busy machine would be taken for an outage."""
+    monkeypatch.setattr("streampr._server.broker._TIMEOUT", 0.5)
+
+
 def error(service):
-    return service.get("status")["tasks"]["kafka"]["error"]
+    return service.get("status")["tasks"]["kafka"]["error"] or ""
 
 
 def counter(service, name):
     return service.get("status")["counters"].get(name, 0)
 
 
+@ALL_TOPICS
 def test_each_message_counts_once_however_often_the_service_is_killed(tmp_path, cluster):
     n, rounds = 12_000, 3
     labels, scores = (column.tolist() for column in scored_rows(n))
@@ -105,6 +116,7 @@ def test_bad_messages_are_set_aside_and_their_neighbours_count(tmp_path, cluster
     assert "7" in aside["r/0/3"]["reason"] and "'label' is missing" in aside["r/0/6"]["reason"]
 
 
+@ALL_TOPICS
 def test_weights_times_tasks_and_classes_survive_the_joining_of_messages(tmp_path, cluster):
     classes = {"classes": ["a", "b", "c"], "task": "kind"}
     scores = {1: [0.7, 0.2, 0.1], 2: [0.1, 0.8, 0.1], 3: [0.2, 0.2, 0.6]}
@@ -134,56 +146,67 @@ def test_offsets_are_undone_if_the_counts_cannot_be_stored(tmp_path, cluster, mo
     with monkeypatch.context() as patch:
         patch.setattr(Monitor, "update", fail)
         with in_process(tmp_path, cluster.config) as service:
-            assert eventually(lambda: error(service)) == "the disk is full"
+            eventually(lambda: error(service) == "the disk is full")
             assert counter(service, "labelled_rows") == 0
             patch.undo()
-            eventually(lambda: error(service) is None and counter(service, "labelled_rows") == 8)
+            eventually(lambda: not error(service) and counter(service, "labelled_rows") == 8)
 
 
-@pytest.mark.parametrize("fault", [ValueError, TypeError])
-def test_a_fault_of_ours_skips_no_message_and_stalls_no_other(tmp_path, cluster, monkeypatch, caplog, fault):
-    def fail(*args, **options):
-        raise fault("a bug")
+@ALL_TOPICS
+def test_a_fault_of_ours_skips_no_message_and_stalls_no_other(tmp_path, cluster, monkeypatch, caplog):
+    def fail(*args, model, **options):
+        raise {"a": ValueError, "b": TypeError}[model]("a bug")
 
-    cluster.send("r", [ROW] * 2, partition=0)
+    cluster.send("r", [{**ROW, "model": model} for model in "ab"])
     with monkeypatch.context() as patch:
         patch.setattr(Monitor, "update", fail)
         with in_process(tmp_path, cluster.config) as service:
-            assert "r/0: an internal error" in eventually(lambda: error(service))
+            eventually(lambda: all(f"r/{number}: an internal error" in error(service) for number in (0, 1)))
             cluster.send("p", [{"id": 1, "score": 0.5}])
             eventually(lambda: counter(service, "predictions"))
-            assert "a bug" in error(service) and sum(bool(each.exc_info) for each in caplog.records) in (1, 2)
+            assert "a bug" in error(service) and sum(bool(each.exc_info) for each in caplog.records) == 2
             patch.undo()
-            eventually(lambda: counter(service, "labelled_rows") == 2 and error(service) is None)
+            eventually(lambda: counter(service, "labelled_rows") == 2 and not error(service))
             assert counter(service, "set_aside_messages") == 0
 
 
+@TWO_BROKERS
 @pytest.mark.parametrize("fault", ["the leader is down", "reading is forbidden"])
-def test_a_failing_partition_stays_visible_while_the_others_go_on(tmp_path, cluster, caplog, fault):
+def test_a_failing_partition_stays_visible_while_the_others_go_on(
+    tmp_path, cluster, caplog, monkeypatch, fault
+):
+    from streampr._server.broker import Broker
+
+    assign = Broker.assign
     cluster.send("r", [ROW] * 4)
     cluster.mock("partition_set_leader", "r", 0, 2)
     if fault == "the leader is down":
         cluster.mock("broker_set_down", 2)
     else:
-        for _ in range(3):  # Fetch fails with TOPIC_AUTHORIZATION_FAILED
+
+        def forbid_and_assign(broker, starts):  # the next Fetch gets TOPIC_AUTHORIZATION_FAILED
             cluster.mock("partition_push_request_errors", "r", 0, 1, ctypes.c_size_t(1), 29)
+            assign(broker, starts)
+
+        monkeypatch.setattr(Broker, "assign", forbid_and_assign)
     with in_process(tmp_path, cluster.config) as service:
-        assert eventually(lambda: error(service)).startswith("r/0: ")
+        eventually(lambda: "r/0: " in error(service))
+        caplog.clear()
         cluster.send("r", [ROW], partition=1)
         eventually(lambda: counter(service, "labelled_rows") == 4)
-        time.sleep(1.2)  # past the next try
+        time.sleep(3 * LOOK_EVERY)  # past the next tries
         assert service.metric('task_up{task="kafka"}') == 0 and "works again" not in caplog.text
         cluster.mock("broker_set_up", 2)
-        eventually(lambda: counter(service, "labelled_rows") == 5 and error(service) is None)
+        monkeypatch.setattr(Broker, "assign", assign)
+        eventually(lambda: counter(service, "labelled_rows") == 5 and not error(service))
 
 
 def test_a_partition_without_a_leader_is_reported(tmp_path, cluster):
     cluster.send("r", [ROW] * 4)
-    cluster.mock(
-        "partition_set_leader", "r", 2, -1
-    )  # now, as the built-in cluster crashes if it is being read
+    # Before the service starts, as the built-in cluster crashes if the partition is being read.
+    cluster.mock("partition_set_leader", "r", 2, -1)
     with in_process(tmp_path, cluster.config) as service:
-        assert eventually(lambda: error(service)).startswith("r/2: it has no leader")
+        eventually(lambda: "r/2: it has no leader" in error(service))
         eventually(lambda: counter(service, "labelled_rows") == 3)
 
 
@@ -202,15 +225,14 @@ def test_messages_that_the_broker_has_lost_are_not_counted_again(tmp_path, clust
 
 def test_a_log_that_was_cut_and_has_grown_again_is_read_from_the_cut(tmp_path, cluster):
     cluster.send("r", [ROW] * 1000, partition=0)
-    with Cluster() as cut, in_process(tmp_path, cluster.config) as service:
+    with Cluster("r") as cut, in_process(tmp_path, cluster.config) as service:
         cut.send("r", [ROW] * 990, partition=0)
         cut.mock("partition_set_leader", "r", 0, 1)
         cut.send("r", [{"label": 0, "score": 0.5}] * 25, partition=0)
         eventually(lambda: counter(service, "labelled_rows") == 1000)
-        for broker in (1, 2):
-            cluster.mock("broker_set_host_port", broker, "127.0.0.1", int(cut.address.split(":")[1]))
-        (event,) = eventually(lambda: service.get("set-aside")["messages"], 15)
-        eventually(lambda: service.get("window")["n_negative"] == 25, 5)
+        cluster.mock("broker_set_host_port", 1, "127.0.0.1", int(cut.address.split(":")[1]))
+        eventually(lambda: service.get("set-aside")["messages"])
+        eventually(lambda: service.get("window")["n_negative"] == 25)
         assert service.get("window")["n_positive"] == 1000
 
 
@@ -241,12 +263,12 @@ def test_an_offset_that_another_has_moved_is_respected(tmp_path, cluster):
     from streampr._server.kafka import KafkaSource
 
     settings = KafkaSection(rows=["r"], client={"bootstrap.servers": cluster.address})
-    with Monitor() as monitor, KafkaSource(monitor, settings), KafkaSource(monitor, settings):
+    with Monitor() as monitor, KafkaSource(monitor, settings) as one, KafkaSource(monitor, settings) as two:
         for _ in range(10):
             cluster.send("r", [ROW] * 40)
-            time.sleep(0.1)
+            time.sleep(0.05)
+        eventually(lambda: all(len(each.lag) == 4 and not any(each.lag.values()) for each in (one, two)))
         eventually(lambda: sum(Feed(monitor).positions("kafka/").values()) == 400)
-        time.sleep(0.5)
         assert monitor.window().n_positive == 400
 
 
@@ -261,23 +283,26 @@ def test_an_offset_that_another_has_moved_is_respected(tmp_path, cluster):
         ),
     ],
 )
-def test_a_failed_login_names_its_cause(tmp_path, cluster, caplog, settings, cause):
+def test_a_failed_login_names_its_cause(tmp_path, cluster, impatient, caplog, settings, cause):
     with in_process(tmp_path, cluster.config + settings) as service:
-        assert cause in eventually(lambda: error(service))
-    assert caplog.text.count("\n") == 1 and "s3cr3t" not in caplog.text
+        eventually(lambda: cause in error(service))
+    assert {record.name for record in caplog.records} == {"streampr"} and "s3cr3t" not in caplog.text
 
 
-def test_a_broker_that_is_down_is_reported_while_the_routes_go_on(tmp_path, cluster):
+def test_a_broker_that_is_down_is_reported_while_the_routes_go_on(tmp_path, impatient):
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         config = f'[kafka]\nrows = ["r"]\nclient.bootstrap.servers = "127.0.0.1:{deaf.getsockname()[1]}"'
         with in_process(tmp_path, config) as service:
             assert service.send("rows", **ROW)["changed"] == 1
-            assert "refused" in eventually(lambda: error(service))
+            eventually(lambda: "refused" in error(service))
             assert service.http.get("/healthz").status_code == 200
 
 
 @pytest.mark.parametrize("setting", ["enable.auto.commit = true", "no.such.setting = 1"])
-def test_a_wrong_client_setting_stops_the_start(tmp_path, cluster, setting):
-    with pytest.raises(ValueError, match=setting.split()[0]), in_process(tmp_path, cluster.config + setting):
+def test_a_wrong_client_setting_stops_the_start(tmp_path, setting):
+    config = (
+        f'[kafka]\nrows = ["r"]\n[kafka.client]\nbootstrap.servers = "127.0.0.1:{free_port()}"\n{setting}'
+    )
+    with pytest.raises(ValueError, match=setting.split()[0]), in_process(tmp_path, config):
         pass

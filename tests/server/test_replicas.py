@@ -37,7 +37,7 @@ def test_events_and_kafka_messages_count_once_whichever_replicas_live(tmp_path, 
     def leaders(task):
         return [each for each in replicas if each.get("status")["tasks"][task]["leading"]]
 
-    with Cluster() as cluster, ExitStack() as stack, ThreadPoolExecutor() as pool:
+    with Cluster("r") as cluster, ExitStack() as stack, ThreadPoolExecutor() as pool:
         (tmp_path / "config.toml").write_text(CONFIG + WEBHOOK + cluster.config)
         replicas = list(pool.map(start, "abc"))  # together, on an empty database
         for turn, task in enumerate(["kafka", "webhook"]):
