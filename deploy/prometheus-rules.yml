@@ -72,7 +72,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "streampr has set messages aside: /v1/set-aside lists them"
+          summary: "streampr has rejected messages: /v1/set-aside lists them"
       - alert: StreamprSlicesOverflowing
         expr: max without (instance) (increase(streampr_overflow_rows_total[1h])) > 0
         labels:
@@ -84,7 +84,7 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "streampr at {{ $labels.instance }} refused its new config: /v1/status has the cause"
+          summary: "streampr at {{ $labels.instance }} rejected its new config file: /v1/status has the cause"
       - alert: StreamprClientsDroppingRows
         expr: max without (instance) (increase(streampr_client_dropped_rows_total[1h])) > 0
         labels:
@@ -97,4 +97,4 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "streampr at {{ $labels.instance }} keeps turning away requests in its {{ $labels.lane }} lane"
+          summary: "streampr at {{ $labels.instance }} is overloaded, and keeps refusing {{ $labels.lane }} requests"

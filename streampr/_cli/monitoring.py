@@ -17,20 +17,22 @@ def register(subparsers: Any) -> None:
         description="Serve a monitor over HTTP: JSON routes, a dashboard and Prometheus metrics.",
     )
     serve.add_argument(
-        "--db", required=True, metavar="DB", help=f"{operations.DB_HELP}; made if it is missing"
+        "--db", required=True, metavar="DB", help=f"{operations.DB_HELP}; created if it is missing"
     )
     _add_address(serve)
     operations.add_config(serve)
     serve.add_argument(
-        "--read-only", action="store_true", help="answer queries only, from a backup or beside a writer"
+        "--read-only",
+        action="store_true",
+        help="answer queries only, from a backup or while another service writes",
     )
     serve.set_defaults(run=_serve)
 
     backfill = subparsers.add_parser(
         "backfill",
         help="load predictions or labels from files into a monitor",
-        description="Load files into a monitor. --id and --score make predictions, --id and --label make "
-        "labels, and --score with --label makes labelled rows. Running it again changes nothing.",
+        description="Load files into a monitor: predictions with --id and --score, labels with --id and "
+        "--label, or labelled rows with --score and --label. Loading a file again changes nothing.",
     )
     backfill.add_argument("files", nargs="+", metavar="FILE", help=reading.FILE_HELP)
     operations.add_target(backfill)
@@ -54,12 +56,14 @@ def register(subparsers: Any) -> None:
         metavar="V",
         help="the positive label, by default the monitor's, or else 1, true or yes",
     )
-    backfill.add_argument("--time", metavar="COL", help="the column of event times; with none, they are now")
+    backfill.add_argument("--time", metavar="COL", help="the column of the predictions' times (default: now)")
     backfill.add_argument("--weight", metavar="COL", help="the column of the labels' weights")
     backfill.add_argument(
-        "--label-time", metavar="COL", help="the column of the labels' times, so that the latest holds"
+        "--label-time", metavar="COL", help="the column of the labels' times; the latest label wins"
     )
-    backfill.add_argument("--task", metavar="NAME", help="a label serves the models of its task only")
+    backfill.add_argument(
+        "--task", metavar="NAME", help="what the models predict; labels join only models of the same task"
+    )
     model = backfill.add_mutually_exclusive_group()
     model.add_argument("--model", metavar="NAME", help="the model that gave the scores (default: default)")
     model.add_argument("--model-column", metavar="COL", help="the column that names each row's model")
@@ -71,7 +75,7 @@ def register(subparsers: Any) -> None:
 
     demo = subparsers.add_parser(
         "demo",
-        help="serve the dashboard on a made-up, drifting stream",
+        help="serve the dashboard on made-up data",
         description="Fill a monitor in memory with eight weeks of made-up fraud scores, and serve it.",
     )
     _add_address(demo)
@@ -81,9 +85,9 @@ def register(subparsers: Any) -> None:
 
 def _add_address(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--host", default="127.0.0.1", help="the address to listen on; any but loopback needs a token"
+        "--host", default="127.0.0.1", help="the address to listen on; any but 127.0.0.1 or ::1 needs a token"
     )
-    parser.add_argument("--port", type=int, default=8000, help="default 8000; 0 takes a free port")
+    parser.add_argument("--port", type=int, default=8000, help="the port (default: 8000); 0 picks a free one")
 
 
 def _serve(args: argparse.Namespace) -> int:
@@ -136,7 +140,9 @@ def _backfill(args: argparse.Namespace) -> int:
 
 def _check_backfill(args: argparse.Namespace) -> None:
     if not (args.score or args.label):
-        raise InputValueError("say what the files hold: --score for predictions, --label for labels, or both")
+        raise InputValueError(
+            "say what the files contain: --score for predictions, --label for labels, or both"
+        )
     if not args.score and (args.time or args.model or args.model_column or args.slice):
         raise InputValueError(
             "a label takes its time, model and slices from its prediction: give them with --score"

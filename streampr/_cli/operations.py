@@ -28,7 +28,7 @@ def add_target(parser: argparse.ArgumentParser) -> None:
 
 
 def add_config(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", metavar="FILE", help="the service's TOML file of settings")
+    parser.add_argument("--config", metavar="FILE", help="the service's config file (TOML)")
 
 
 def _add_where(parser: argparse.ArgumentParser) -> None:
@@ -45,10 +45,10 @@ def register(subparsers: Any) -> None:
             add_target(parser)
         return parser
 
-    backup = command("backup", _backup, "copy a monitor to a file", "A service may go on running.")
+    backup = command("backup", _backup, "copy a monitor to a file", "Its service may keep running.")
     backup.add_argument("file", metavar="FILE", help="the new file")
 
-    restore = command("restore", _restore, "replace all that a monitor holds by a backup")
+    restore = command("restore", _restore, "replace everything in a monitor with a backup")
     restore.add_argument("file", metavar="FILE", help="a backup, from SQLite or PostgreSQL")
 
     delete = command(
@@ -56,26 +56,26 @@ def register(subparsers: Any) -> None:
     )
     delete.add_argument("--model", metavar="NAME", help="only this model (default: every model)")
     _add_where(delete)
-    delete.add_argument("--start", metavar="TIME", help="from this edge of a pane: ISO 8601 or epoch seconds")
-    delete.add_argument("--end", metavar="TIME", help="up to this edge of a pane")
+    delete.add_argument("--start", metavar="TIME", help="from this pane boundary: ISO 8601 or epoch seconds")
+    delete.add_argument("--end", metavar="TIME", help="up to this pane boundary, exclusive")
 
     forget = command(
         "forget", _forget, "remove ids, and keep their counts", "Then run compact to erase them."
     )
-    forget.add_argument("ids", nargs="*", metavar="ID")
-    forget.add_argument("--file", help="a file with a column of ids, or -")
-    forget.add_argument("--id", metavar="COL", help="that column (default: the obvious one)")
+    forget.add_argument("ids", nargs="*", metavar="ID", help="an id to remove")
+    forget.add_argument("--file", help="a file with a column of ids, or - for standard input")
+    forget.add_argument("--id", metavar="COL", help="that column (default: found by its name)")
     reading.add_options(forget)
 
-    command("compact", _compact, "erase what was deleted or forgotten, and give its space back")
+    command("compact", _compact, "erase what was deleted or forgotten, and free its disk space")
 
     silence = command(
         "silence", _silence, "silence an alert rule for a time", "With no rule, list the silences."
     )
     silence.add_argument("rule", nargs="?", metavar="RULE", help="the rule's name")
-    silence.add_argument("--for", dest="duration", metavar="DURATION", help="such as 2h or 3d")
+    silence.add_argument("--for", dest="duration", metavar="DURATION", help="how long, such as 2h or 3d")
     _add_where(silence)
-    silence.add_argument("--comment", default="", metavar="TEXT", help="why")
+    silence.add_argument("--comment", default="", metavar="TEXT", help="the reason, shown on the dashboard")
     silence.add_argument("--lift", type=int, metavar="ID", help="end this silence now")
 
     reload = command("reload", _reload, "make a running service read its config file again")
@@ -172,7 +172,7 @@ def _forget(args: argparse.Namespace) -> None:
     ids = [*args.ids, *(_ids_in_file(args) if args.file else ())]
     with _opened(args) as monitor:
         found = sum(monitor.forget(ids[at : at + _IDS_AT_ONCE]) for at in range(0, len(ids), _IDS_AT_ONCE))
-    print(f"ids forgotten: {found:,} of {len(ids):,}. streampr compact erases their bytes")
+    print(f"ids forgotten: {found:,} of {len(ids):,}. Run `streampr compact` to erase them from the files")
 
 
 def _ids_in_file(args: argparse.Namespace) -> list[str]:

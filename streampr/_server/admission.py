@@ -59,7 +59,7 @@ class Admission:
 
         def overloaded() -> HTTPException:
             self._lanes.refused[name] += 1
-            reason = "the service is overloaded, and has not taken this request: send it again later"
+            reason = "the service is overloaded, and has not processed this request: send it again later"
             return HTTPException(lane.status, reason, {"Retry-After": "1"})
 
         def hold(size: int) -> None:

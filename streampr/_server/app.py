@@ -18,7 +18,6 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
 from .._errors import InputError
-from .._optional import needs
 from .._version import __version__
 from .._wire import strict_json
 from ..monitor import StoreError, StoreFullError
@@ -29,6 +28,7 @@ from .metrics import Exporter
 from .service import Service
 
 _STATIC = Path(__file__).parent / "static"
+_PLOTLY = Path(str(importlib.resources.files("plotly")), "package_data/plotly.min.js")
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
 #: FastAPI would report to OpenTelemetry if the environment asked for it.
 _NO_TELEMETRY: Any = dict.fromkeys(["auto_configure", "tracing", "metrics", "logs", "operation_spans"], False)
@@ -82,7 +82,7 @@ def _create_app(service: Service) -> FastAPI:
         "/healthz", operation_id="health", responses={c: {"model": shapes.HealthShape} for c in (200, 503)}
     )
     async def health() -> Response:
-        """503 while the periodic check of the database and the alerts fails. It needs no token."""
+        """200, or 503 while the periodic check of the database and the alerts fails. It needs no token."""
         failing = service.tasks["checks"].error is not None
         return JSONResponse({"status": "failing" if failing else "ok"}, 503 if failing else 200)
 
@@ -91,8 +91,7 @@ def _create_app(service: Service) -> FastAPI:
 
 def _add_dashboard(app: FastAPI) -> None:
     files = {path.name: path for path in _STATIC.iterdir() if path.suffix in _MEDIA_TYPES}
-    with needs("the dashboard", extra="monitor"):
-        files["plotly.min.js"] = Path(str(importlib.resources.files("plotly")), "package_data/plotly.min.js")
+    files["plotly.min.js"] = _PLOTLY
 
     @app.get("/static/{name}", include_in_schema=False)
     async def static(name: str) -> Response:

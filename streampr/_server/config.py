@@ -248,13 +248,9 @@ class Config(Section):
         """Both tokens, if they are enough for a service that other machines can or cannot reach."""
         tokens = Tokens(self.token(), _token(self.server.read_token_file, READ_TOKEN_VARIABLE))
         if tokens.reading and tokens.reading == tokens.full:
-            raise InputValueError("the token that can only read is the same as the full one")
+            raise InputValueError("the read-only token must differ from the full token")
         if not tokens.full and (not read_only if tokens.reading else exposed):
-            why = (
-                "there is a token that can only read"
-                if tokens.reading
-                else "other machines can reach this --host"
-            )
+            why = "there is a read-only token" if tokens.reading else "other machines can reach this --host"
             raise InputValueError(
                 f"{why}, so the service needs a token: set {TOKEN_VARIABLE}, "
                 "or token_file in the [server] table of the config file"
@@ -279,7 +275,7 @@ class Config(Section):
         for name, model in self.models.items():
             if model.reference and any(edge % pane for edge in model.reference):
                 raise InputValueError(
-                    f"the reference of the model {name!r} must start and end on the edges of panes"
+                    f"the reference of the model {name!r} must start and end on pane boundaries"
                 )
 
     def open_monitor(self, database: str | None, read_only: bool = False) -> Monitor:

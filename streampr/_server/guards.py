@@ -23,6 +23,8 @@ _RESPONSE_HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
 }
+#: These give ids and raw rows, and the read-only token is for totals.
+_WITH_ROWS = ("/v1/backup", "/v1/set-aside")
 
 
 def holds_no_data(path: str) -> bool:
@@ -78,9 +80,8 @@ class Guards:
         if holds_no_data(scope["path"]) or (tokens.full and has_token(headers, tokens.full)):
             return None
         if tokens.reading and has_token(headers, tokens.reading):
-            # A backup is no mere reading: it holds every id.
-            reads = scope["method"] == "GET" and scope["path"] != "/v1/backup"
-            return None if reads else (403, "this token can only read")
+            reads = scope["method"] == "GET" and scope["path"] not in _WITH_ROWS
+            return None if reads else (403, "this route needs the full token, not the read-only one")
         if any(tokens):
             return 401, "the token is missing or wrong: send the header 'Authorization: Bearer TOKEN'"
         return None

@@ -19,6 +19,8 @@ from ..monitor import Feed, Monitor
 
 _MAX_HEADER = 1 << 20
 _MAX_CLASSES = 1_000
+#: The monitor's errors begin with its arguments, which messages have under these names.
+_FIELDS = {"y_true": "label", "y_score": "score", "sample_weight": "weight", "ids": "id"}
 
 
 def _scores(message: Scored) -> Any:
@@ -40,12 +42,9 @@ def _truth(message: LateLabels | LabelledRows, monitor: Monitor) -> Any:
 
 
 def _accumulator(state: bytes) -> Any:
-    """Its header is judged first: a few bytes can stand for a class, or for a list, that costs far more."""
+    """Its header is checked first: a few bytes can stand for a class, or for a list, that costs far more."""
     try:
-        envelope.check_magic(state)
-        if int.from_bytes(state[16:20], "little") > _MAX_HEADER:  # see docs/format.md
-            raise InputValueError(f"'state' has a header of more than {_MAX_HEADER >> 20} MiB")
-        header, _ = envelope.unpack(state)
+        header, _ = envelope.unpack(state, _MAX_HEADER)
         if header.get("kind") not in ("binary", "multiclass"):
             raise InputValueError("'state' must be a PRAccumulator's or a MulticlassPRAccumulator's")
         if isinstance(classes := header.get("columns"), int) and classes > _MAX_CLASSES:
@@ -57,6 +56,16 @@ def _accumulator(state: bytes) -> Any:
 
 def apply(message: Message, monitor: Monitor) -> int:
     """Write the message, and return how many of its rows changed something."""
+    try:
+        return _write(message, monitor)
+    except InputError as error:
+        argument, _, rest = str(error).partition(" ")
+        if argument not in _FIELDS:
+            raise
+        raise InputValueError(f"{_FIELDS[argument]!r} {rest}") from None
+
+
+def _write(message: Message, monitor: Monitor) -> int:
     names = ("time", "model", "slices", "task", "classes", "batch_id")
     options = {name: getattr(message, name) for name in names if name in message.__struct_fields__}
     if isinstance(message, Predictions):

@@ -24,6 +24,6 @@ for _kind in KINDS.values():
 @writes(router, Drops, ReceiptShape, "report_drops")
 def _count_drops(service: Service, report: Drops) -> dict[str, int]:
     counts: Counter[str] = Counter()
-    for reason, rows in report.drops.items():
+    for reason, rows in report.drops.items():  # a later client may have new reasons
         counts[f"dropped_{reason if reason in DROP_REASONS else 'other'}"] += rows
     return {"received": 1, "changed": int(service.feed.count(counts, report.batch_id))}

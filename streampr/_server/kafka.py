@@ -1,7 +1,7 @@
 """The Kafka source. Offsets are stored in the same transaction as the counts, so a message counts once.
 
-One replica reads every partition, and moves an offset only from where it last saw it. A bad message is set
-aside. A partition that fails rests, and is tried again from its stored offset while the others go on.
+One replica reads every partition, and moves an offset only from where it last saw it. A bad message is logged
+as rejected. A partition that fails is tried again later from its stored offset, while the others go on.
 """
 
 from __future__ import annotations
@@ -163,7 +163,7 @@ class KafkaSource(Task):
             f"the broker no longer has the offsets from {wanted} to {offset - 1}, which were never counted"
             if offset > wanted
             else f"the broker has lost its offsets from {offset} to {wanted - 1}, which stay counted"
-        ) + f": reading goes on at {offset}"
+        ) + f": reading continues at {offset}"
         with self.feed.transaction():
             self._advance({partition: offset})
             self.feed.set_aside("kafka", f"{partition}/{wanted}", reason, b"")

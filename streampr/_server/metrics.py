@@ -27,11 +27,17 @@ Gauges = dict[str, tuple[str, str]]
 
 _WINDOW: Gauges = {
     "average_precision": ("average_precision", "Average precision of the labelled rows."),
-    "average_precision_lower": ("average_precision_lower", "Certain lower bound of AP, from binning."),
-    "average_precision_upper": ("average_precision_upper", "Certain upper bound of AP, from binning."),
+    "average_precision_lower": ("average_precision_lower", "Guaranteed lower bound of AP, from binning."),
+    "average_precision_upper": ("average_precision_upper", "Guaranteed upper bound of AP, from binning."),
     "average_precision_resolved": ("resolved", "0 if the bounds are too wide to trust AP, else 1."),
-    "average_precision_ci_lower": ("average_precision_ci_lower", "Lower end of the 95% interval of AP."),
-    "average_precision_ci_upper": ("average_precision_ci_upper", "Upper end of the 95% interval of AP."),
+    "average_precision_ci_lower": (
+        "average_precision_ci_lower",
+        "Lower end of AP's 95% confidence interval.",
+    ),
+    "average_precision_ci_upper": (
+        "average_precision_ci_upper",
+        "Upper end of AP's 95% confidence interval.",
+    ),
     "average_precision_defined": ("defined", "1 if the window has positives, else 0."),
     "roc_auc": ("roc_auc", "Area under the ROC curve."),
     "positives": ("n_positive", "Positives in the window."),
@@ -43,54 +49,54 @@ _WINDOW: Gauges = {
     "recall": ("recall", "Recall at the deployed threshold."),
     "score_drift_psi": ("psi", "Population stability index of the scores against the reference."),
     "score_drift_ks": ("ks", "Kolmogorov-Smirnov distance of the scores from the reference."),
-    "score_drift_ks_upper": ("ks_upper", "Certain upper bound of that distance, from binning."),
-    "estimated_average_precision": ("estimated_average_precision", "From scores; blind to concept drift."),
-    "estimated_average_precision_lower": ("estimated_average_precision_lower", "Lower end of that estimate."),
-    "estimated_average_precision_upper": ("estimated_average_precision_upper", "Upper end of that estimate."),
-    "estimated_precision": ("estimated_precision", "At the deployed threshold, from scores."),
-    "estimated_recall": ("estimated_recall", "At the deployed threshold, from scores."),
+    "score_drift_ks_upper": ("ks_upper", "Guaranteed upper bound of the KS distance, from binning."),
+    "estimated_average_precision": ("estimated_average_precision", "AP from scores; misses concept drift."),
+    "estimated_average_precision_lower": ("estimated_average_precision_lower", "Lower end of estimated AP."),
+    "estimated_average_precision_upper": ("estimated_average_precision_upper", "Upper end of estimated AP."),
+    "estimated_precision": ("estimated_precision", "Precision at the deployed threshold, from scores."),
+    "estimated_recall": ("estimated_recall", "Recall at the deployed threshold, from scores."),
 }
 _CLASS: Gauges = {
     "class_average_precision": ("average_precision", "Average precision of one of the worst classes."),
-    "class_average_precision_lower": ("average_precision_lower", "Its certain lower bound."),
-    "class_average_precision_upper": ("average_precision_upper", "Its certain upper bound."),
-    "class_positives": ("n_positive", "Positives of that class."),
+    "class_average_precision_lower": ("average_precision_lower", "Guaranteed lower bound of the class's AP."),
+    "class_average_precision_upper": ("average_precision_upper", "Guaranteed upper bound of the class's AP."),
+    "class_positives": ("n_positive", "Positives of the class."),
 }
 _SLICE: Gauges = {
     "slice_average_precision": ("average_precision", "Average precision of one of the worst slices."),
-    "slice_average_precision_lower": ("average_precision_lower", "Its certain lower bound."),
-    "slice_average_precision_upper": ("average_precision_upper", "Its certain upper bound."),
-    "slice_positives": ("n_positive", "Positives in that slice."),
+    "slice_average_precision_lower": ("average_precision_lower", "Guaranteed lower bound of the slice's AP."),
+    "slice_average_precision_upper": ("average_precision_upper", "Guaranteed upper bound of the slice's AP."),
+    "slice_positives": ("n_positive", "Positives in the slice."),
 }
 _MODEL: Gauges = {
     "waiting_predictions": ("n_waiting", "Predictions that wait for a label."),
     "last_label_timestamp_seconds": ("last_label_time", "When a label last reached this model."),
 }
 _ALERT: Gauges = {
-    "alert_value": ("value", "The figure that the alert judged."),
-    "alert_limit": ("limit", "The limit that it must not cross."),
+    "alert_value": ("value", "The value that the alert rule checked."),
+    "alert_limit": ("limit", "The limit that the alert's value must not cross."),
     "alert_silenced": ("silenced", "1 while the alert is silenced, else 0."),
 }
 _COUNTERS = {
-    "predictions": "Predictions taken.",
-    "labels": "Labels taken.",
+    "predictions": "Predictions received.",
+    "labels": "Labels received.",
     "labelled_rows": "Rows that came with their labels.",
     "repeated_predictions": "Predictions that had been seen before.",
     "repeated_labels": "Labels that had been seen before.",
     "repeated_batches": "Batches whose batch_id had been seen before.",
     "changed_labels": "Labels that replaced another.",
-    "outdated_labels": "Labels older than the one held.",
+    "outdated_labels": "Labels ignored for being older than the stored one.",
     "too_late_labels": "Labels that came after label_timeout.",
     "expired_predictions": "Predictions that never got a label.",
     "expired_labels": "Labels that never got a prediction.",
-    "assumed_negatives": "Predictions counted as negative for want of a label.",
+    "assumed_negatives": "Predictions counted as negative because no label came.",
     "overflow_rows": "Rows put in the overflow slice.",
     "too_old_rows": "Rows older than the retention.",
-    "refused_timestamps": "Impossible timestamps refused.",
+    "refused_timestamps": "Rows rejected for an impossible timestamp.",
     "omitted_rows": "Rows skipped for a NaN or null.",
     "deleted_rows": "Rows deleted on request.",
     "forgotten_ids": "Ids forgotten on request.",
-    "set_aside_messages": "Messages set aside.",
+    "set_aside_messages": "Kafka messages and webhook events that were rejected.",
 }
 
 Samples = list[tuple[dict[str, str], dict[str, Any]]]
@@ -150,19 +156,19 @@ class Exporter(Collector):
             "orphan_labels", "Labels that wait for a prediction.", [({}, counters["orphan_labels"])]
         )
         kept = self._service.feed.counts()
-        drops = {reason: kept.get(f"dropped_{reason}", 0) for reason in DROP_REASONS}
+        drops = {reason: kept.get(f"dropped_{reason}", 0) for reason in (*DROP_REASONS, "other")}
         yield _counter("client_dropped_rows", "Rows that clients have dropped.", "reason", drops)
         yield _counter(
-            "overloaded_requests", "Requests turned away by this replica.", "lane", self._overloads
+            "overloaded_requests", "Requests refused because of overload.", "lane", self._overloads
         )
         reloaded = self._service.config_error is None
-        yield from _gauge("config_ok", "0 if the last reload was refused, else 1.", [({}, reloaded)])
+        yield from _gauge("config_ok", "0 if the last reload of the config failed, else 1.", [({}, reloaded)])
         tasks = self._service.tasks
         working = [({"task": name}, task.error is None) for name, task in tasks.items()]
         yield from _gauge("task_up", "0 while a background task fails, else 1.", working)
         lags = getattr(tasks.get("kafka"), "lag", {}).items()
         behind = [({"topic": topic, "partition": str(number)}, lag) for (topic, number), lag in lags]
-        yield from _gauge("kafka_lag", "Offsets not yet read.", behind)
+        yield from _gauge("kafka_lag", "Kafka messages not yet read.", behind)
 
     def _window_gauges(self) -> list[Metric]:
         with self._lock:

@@ -51,7 +51,7 @@ def status(request: Request, service: TheService) -> Response:
 
 @reads(router, "/set-aside", shapes.SetAsideShape)
 def set_aside(service: TheService, limit: Annotated[int, Query(ge=1, le=10_000)] = 100) -> Response:
-    """Kafka messages that could not be counted, and events that the webhook's receiver refused."""
+    """Rejected messages: Kafka messages that could not be counted, and events that the webhook refused."""
     messages = service.feed.messages_set_aside(limit)
     for message in messages:
         message["payload"] = message["payload"].decode(errors="backslashreplace")
@@ -60,14 +60,14 @@ def set_aside(service: TheService, limit: Annotated[int, Query(ge=1, le=10_000)]
 
 @router.post("/reload", response_model=shapes.DoneShape)
 def reload(service: TheService) -> Response:
-    """Read the config file and the token files again. If they are bad, the old settings stay."""
+    """Read the config file and the token files again. If they are invalid, the old settings stay."""
     service.reload()
     return as_json({"done": True})
 
 
 @reads(router, "/silences", shapes.SilencesShape)
 def silences(service: TheService) -> Response:
-    """The silences in force."""
+    """The active silences."""
     return as_json({"silences": service.monitor.silences()})
 
 
@@ -101,7 +101,7 @@ def _forget(service: Service, order: Forgetting) -> Any:
 
 @router.post("/compact", response_model=shapes.DoneShape)
 def compact(request: Request, service: TheService) -> Response:
-    """Erase what was deleted or forgotten, and give its space back. Writes wait meanwhile."""
+    """Erase what was deleted or forgotten, and free its disk space. Writes wait meanwhile."""
     check_writable(request, service, destroys=True)
     service.monitor.compact()
     return as_json({"done": True})
@@ -132,7 +132,7 @@ def backup(service: TheService) -> Response:
 
 @router.post("/restore", response_model=shapes.DoneShape, openapi_extra={"requestBody": shapes.BYTES[200]})
 async def restore(request: Request, service: TheService) -> Response:
-    """Replace all that the monitor holds by the backup in the body."""
+    """Replace everything in the monitor with the backup in the body."""
     check_writable(request, service, destroys=True)
     with tempfile.TemporaryDirectory(prefix="streampr-") as folder:
         try:

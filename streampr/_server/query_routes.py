@@ -30,7 +30,7 @@ router = new_router()
 
 Finite = Annotated[float | None, Query(allow_inf_nan=False)]
 Threshold = Annotated[
-    float | None, Query(allow_inf_nan=False, description="By default the model's, from the config file.")
+    float | None, Query(allow_inf_nan=False, description="Default: the model's, from the config file.")
 ]
 
 
@@ -47,7 +47,7 @@ def _binary_window(service: Service, span: dict[str, Any]) -> PRAccumulator:
 
 @reads(router, "/window", shapes.ReportShape)
 def window(service: TheService, span: Span, threshold: Threshold = None) -> Response:
-    """The figures of one window. With no range, it is all that is kept."""
+    """The metrics of one time window. Without a range, of all stored rows."""
     return as_json(service.monitor.report(**span, threshold=_threshold(service, span["model"], threshold)))
 
 
@@ -56,14 +56,12 @@ def history(
     service: TheService,
     span: Span,
     reference: Reference,
-    every: Annotated[str | None, Query(description="Such as `1d`; by default one pane.")] = None,
+    every: Annotated[str | None, Query(description="The step, such as `1d`. Default: one pane.")] = None,
     timezone: Annotated[str | None, Query(description="Such as `Europe/Berlin`, for steps of days.")] = None,
     threshold: Threshold = None,
-    drift: Annotated[
-        bool, Query(description="Add drift from the reference, by default the config's.")
-    ] = False,
+    drift: Annotated[bool, Query(description="Add each step's score drift and estimated AP.")] = False,
 ) -> Response:
-    """The figures of each step of a range."""
+    """The metrics of each step of a time range."""
     if not drift and any(reference.values()):
         raise InputValueError("a reference is for drift: add drift=true")
     threshold = _threshold(service, span["model"], threshold)
@@ -73,7 +71,7 @@ def history(
     if drift:
         if len(steps) > MAX_DRIFT_STEPS:
             raise InputValueError(
-                f"drift takes up to {MAX_DRIFT_STEPS} steps, not {len(steps):,}: raise every"
+                f"drift allows {MAX_DRIFT_STEPS} steps, not {len(steps):,}: give a longer `every`"
             )
         for step in steps:
             within = {**span, "start": step["start"], "end": step["end"], "last": None}
@@ -89,7 +87,7 @@ def slices(
     by: Annotated[list[str], Query(description="A slice name. Repeat it for combinations.")],
     threshold: Threshold = None,
 ) -> Response:
-    """The figures of each slice of a window. With a reference, also its part in the change since then."""
+    """The metrics of each slice. With a reference period, also its contribution to the change in AP."""
     threshold = _threshold(service, span["model"], threshold)
     return as_json({"slices": service.monitor.by_slice(by, **span, **reference, threshold=threshold)})
 
@@ -108,7 +106,7 @@ def compare(
     candidate_threshold: Finite = None,
     confidence: float = 0.95,
 ) -> Response:
-    """The candidate's figure less the baseline's, over the period that both cover."""
+    """The candidate's metric minus the baseline's, over the period in which both have rows."""
     check_model(service, baseline, "baseline")
     check_model(service, candidate, "candidate")
     thresholds = {}
@@ -138,7 +136,7 @@ def best_threshold(
     cost_fp: Finite = None,
     cost_fn: Finite = None,
 ) -> Response:
-    """The best threshold of a window under one constraint, or at these costs, or else by F1."""
+    """The best threshold of a window: for a minimum precision or recall, for two costs, or else by F1."""
     goal: Any = {
         "min_precision": min_precision,
         "min_recall": min_recall,
@@ -159,7 +157,7 @@ def state(service: TheService, span: Span) -> Response:
 
 @reads(router, "/drift", shapes.DriftShape)
 def drift(service: TheService, span: Span, reference: Reference, threshold: Threshold = None) -> Response:
-    """Score drift and estimates, which need no labels. The reference defaults to the config's."""
+    """Score drift and estimated AP, which need no labels. The reference defaults to the config file's."""
     return as_json(service.drift(span, _threshold(service, span["model"], threshold), **reference))
 
 
@@ -175,13 +173,13 @@ def alert_events(
     after: Annotated[int, Query(ge=0, lt=2**53, description="The last id that you have seen.")] = 0,
     limit: Annotated[int, Query(ge=1, le=10_000)] = 1000,
 ) -> Response:
-    """The changes of state, as the webhook gets them."""
+    """The alerts' changes of state, as the webhook receives them."""
     events = service.monitor.alert_events(after=after, limit=limit)
     return as_json({"events": [with_link(event, service.url) for event in events]})
 
 
 @reads(router, "/models", shapes.ModelsShape)
 def models(service: TheService) -> Response:
-    """Each model's kept range, slices and settings."""
+    """Each model's time range, slices and settings."""
     found = service.monitor.models()
     return as_json({"models": [{**about, **dict(service.config.model(about["model"]))} for about in found]})

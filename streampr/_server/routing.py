@@ -33,7 +33,9 @@ def new_router() -> APIRouter:
         prefix="/v1",
         # The guards check the token. This only describes it.
         dependencies=[Depends(HTTPBearer(auto_error=False))],
-        responses={code: {"model": ErrorShape, "description": "Refused"} for code in ("4XX", "5XX")},
+        responses={
+            code: {"model": ErrorShape, "description": "An error, with its cause."} for code in ("4XX", "5XX")
+        },
         generate_unique_id_function=lambda route: route.name,
     )
 
@@ -63,9 +65,9 @@ def check_model(service: Service, model: str, parameter: str = "model") -> None:
 
 async def _selection(
     request: Request,
-    start: Annotated[str | None, Query(description="Epoch seconds or ISO 8601, on a pane's edge.")] = None,
-    end: Annotated[str | None, Query(description="Likewise; not itself in the window.")] = None,
-    last: Annotated[str | None, Query(description="Such as `7d`; ends now, or at `end`.")] = None,
+    start: Annotated[str | None, Query(description="Epoch seconds or ISO 8601, on a pane boundary.")] = None,
+    end: Annotated[str | None, Query(description="Like `start`, but exclusive.")] = None,
+    last: Annotated[str | None, Query(description="A duration such as `7d`, up to now or `end`.")] = None,
     class_name: Annotated[str | None, Query(description="One class of a multiclass model.")] = None,
 ) -> dict[str, Any]:
     where: dict[str, list[str]] = {}
@@ -141,7 +143,9 @@ def check_writable(request: Request, service: Service, destroys: bool = False) -
             405, "this service runs with --read-only: send it to one that writes", {"Allow": "GET"}
         )
     if destroys and not service.config.server.allow_destructive:
-        raise HTTPException(403, "this destroys data, so it is off: set allow_destructive = true in [server]")
+        raise HTTPException(
+            403, "this route destroys data, so it is disabled: set allow_destructive = true in [server]"
+        )
     if request.query_params:
         raise InputValueError("this route has no parameters: every field goes in the body")
 
@@ -166,6 +170,7 @@ def writes(
             return as_json(await run_in_threadpool(lambda: route(service, decode(kind, body))))
 
         schema = msgspec.json.schema(kind)["$defs"][kind.__name__]
+        schema["title"] = kind.kind.capitalize()  # generated clients name a class after it
         body = {"required": True, "content": {"application/json": {"schema": schema}}}
         router.post(
             f"/{kind.kind}",

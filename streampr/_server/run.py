@@ -10,7 +10,7 @@ import threading
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._errors import InputError, InputValueError
 from .._optional import needs
@@ -19,6 +19,9 @@ from ..monitor import Monitor, StoreError
 from .config import Config
 from .service import Service
 from .tasks import log
+
+if TYPE_CHECKING:
+    from uvicorn import Server
 
 #: SQLite gives up the GIL at each statement, and by default would wait 5 ms to get it back from a long query.
 _SWITCH_INTERVAL = 0.0002
@@ -35,6 +38,8 @@ def serve(
     prepare: Callable[[Monitor], object] = lambda monitor: None,
 ) -> None:
     """``prepare`` gets the monitor before any request does."""
+    with needs("the service", extra="monitor"):  # other commands use this package, and are spared the import
+        from .app import create_server
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     warnings.showwarning = lambda message, *args, **options: log.warning("%s", message)
     log.setLevel(logging.INFO)
@@ -53,7 +58,7 @@ def serve(
             }
             with Service(monitor, config, address, **options) as service:
                 threading.Thread(target=_reload_when, args=(hung_up, service), daemon=True).start()
-                _run(service, listener, address)
+                _run(create_server(service), listener, address)
 
 
 def _reload_when(asked: threading.Event, service: Service) -> None:
@@ -84,11 +89,7 @@ def _listen(host: str, port: int, check_tokens: Callable[[bool], object]) -> soc
     return listener
 
 
-def _run(service: Service, listener: socket.socket, address: str) -> None:
-    with needs("streampr serve", extra="monitor"):
-        from .app import create_server
-    server = create_server(service)
-
+def _run(server: Server, listener: socket.socket, address: str) -> None:
     def stop(*args: Any) -> None:
         server.should_exit = True
 

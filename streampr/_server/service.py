@@ -65,7 +65,7 @@ class Service:
                 self._configure(config)
             except (InputError, OSError) as error:
                 self.config_error = str(error)
-                log.error("the config was not reloaded, and the old one stays in force: %s", error)
+                log.error("the config was not reloaded, and the old one still applies: %s", error)
                 raise error if isinstance(error, StoreError) else InputValueError(str(error)) from None
             self.config_error = None
             log.info("the config was reloaded")
@@ -80,8 +80,8 @@ class Service:
         config.check_panes(self.monitor.options["pane"])
         if "retention" not in config.monitor and self.feed.has_shortened_retention():
             log.warning(
-                "retention was shortened to %s s, which holds although the config leaves it out. The rows "
-                "that it hides are deleted within a day: to keep them, set retention in [monitor]",
+                "retention was shortened to %s s, and still applies although the config file omits it. "
+                "Older rows will be deleted within a day: to keep them, set retention in [monitor]",
                 self.monitor.options["retention"],
             )
         tokens, wanted = config.tokens(self._exposed, self.read_only), self._wanted_tasks(config)

@@ -15,46 +15,53 @@ Where = dict[str, list[str]] | None
 BYTES: dict[Any, Any] = {200: {"content": {"application/octet-stream": {}}}}
 
 
-class ErrorShape(BaseModel):
+class Shape(BaseModel):
+    def __init_subclass__(cls) -> None:
+        """Generated clients name their classes after OpenAPI's components, so those names never change."""
+        cls.__name__ = cls.__qualname__ = cls.__name__.removesuffix("Shape")
+
+
+class ErrorShape(Shape):
     error: str
 
 
-class DoneShape(BaseModel):
+class DoneShape(Shape):
     done: Literal[True]
 
 
-class DeletedShape(BaseModel):
-    deleted: float = Field(description="Rows.")
+class DeletedShape(Shape):
+    deleted: float = Field(description="The number of rows.")
 
 
-class ForgottenShape(BaseModel):
-    forgotten: int = Field(description="The ids that were found.")
+class ForgottenShape(Shape):
+    forgotten: int = Field(description="The number of ids that were found.")
 
 
-class ReceiptShape(BaseModel):
+class ReceiptShape(Shape):
     """The rows are on disk."""
 
     received: int
     changed: int = Field(description="The rows that changed something. A repeat does not.")
 
 
-class DriftShape(BaseModel):
-    """The scores against those of the reference period, and the AP that its calibration predicts."""
+class DriftShape(Shape):
+    """Score drift from the reference period, and the AP that the reference's calibration predicts."""
 
     start: Time | None
     end: Time | None
     n_predictions: float
     n_reference: float
     ks: float | None
-    ks_upper: float | None = Field(description="A certain bound, from binning.")
+    ks_upper: float | None = Field(description="A guaranteed bound, from binning.")
     drift_note: str | None = Field(description="Set if the bins may hide a drift.")
     ks_p_value: float | None
     psi: float | None
     js_distance: float | None
-    estimated_average_precision: float | None = Field(description="Blind to concept drift.")
-    estimated_average_precision_lower: float | None = Field(description="The interval, bounds included.")
+    estimated_average_precision: float | None = Field(description="It cannot see concept drift.")
+    estimated_average_precision_lower: float | None = Field(description="Its confidence interval and bounds.")
     estimated_average_precision_upper: float | None
     estimated_prevalence: float | None
+    threshold: float | None = None
     estimated_precision: float | None = Field(None, description="At the threshold, if there is one.")
     estimated_recall: float | None = None
     reference_labels_biased: bool
@@ -62,22 +69,26 @@ class DriftShape(BaseModel):
     note: str
 
 
-class ReportShape(BaseModel):
-    """One window. The fields from ``threshold`` on are there if a threshold is given or configured."""
+class ReportShape(Shape):
+    """One window. The fields from `threshold` on are present if a threshold is given or configured."""
 
     start: Time | None
     end: Time | None
     average_precision: float | None
-    average_precision_lower: float | None = Field(description="A certain bound, from binning.")
+    average_precision_lower: float | None = Field(description="A guaranteed bound, from binning.")
     average_precision_upper: float | None
     average_precision_ci_lower: float | None = Field(description="The 95% confidence interval.")
     average_precision_ci_upper: float | None
     exact: bool
+    bounds_note: str | None = Field(None, description="Why the bounds are wide, if they are.")
+    bounds_range: tuple[Score, Score] | None = Field(None, description="The scores that make them wide.")
     roc_auc: float | None
     prevalence: float | None
     n_positive: float
     n_negative: float
+    n_missed: float = 0
     n_omitted: int
+    n_bins: int | None = None
     n_predictions: float
     n_labelled: float
     n_unlabelled: float
@@ -85,13 +96,17 @@ class ReportShape(BaseModel):
     n_expired: float
     n_assumed_negative: float
     label_coverage: float | None
-    labels_biased: bool = Field(description="Having a label depends on the score, and no weights mend it.")
+    labels_biased: bool = Field(description="Having a label depends on the score; no weights correct it.")
     final: bool
-    classes: list[dict[str, Any]] | None = Field(None, description="Each class's figures, if multiclass.")
+    classes: list[dict[str, Any]] | None = Field(None, description="Each class's metrics, if multiclass.")
     threshold: Score | None = None
     threshold_exact: bool | None = None
     precision: float | None = None
+    precision_ci_lower: float | None = None
+    precision_ci_upper: float | None = None
     recall: float | None = None
+    recall_ci_lower: float | None = None
+    recall_ci_upper: float | None = None
     tp: float | None = None
     fp: float | None = None
     fn: float | None = None
@@ -102,7 +117,7 @@ class StepShape(ReportShape):
     drift: DriftShape | None = None
 
 
-class HistoryShape(BaseModel):
+class HistoryShape(Shape):
     steps: list[StepShape] = Field(description="Oldest first.")
 
 
@@ -112,15 +127,15 @@ class SliceReportShape(ReportShape):
         None, description="With a reference, like the next two."
     )
     change: float | None = None
-    contribution: float | None = Field(None, description="The AP that the whole would regain without it.")
+    contribution: float | None = Field(None, description="The overall AP lost by this slice's change.")
 
 
-class SlicesShape(BaseModel):
+class SlicesShape(Shape):
     slices: list[SliceReportShape] = Field(description="Lowest AP first, or greatest contribution.")
 
 
-class CurveShape(BaseModel):
-    """True points of the curve, at descending thresholds."""
+class CurveShape(Shape):
+    """Exact points of the curve, at descending thresholds."""
 
     average_precision: float | None
     thresholds: list[Score]
@@ -133,7 +148,7 @@ class CurveShape(BaseModel):
     fpr: list[float | None]
 
 
-class PointShape(BaseModel):
+class PointShape(Shape):
     threshold: Score
     tp: float
     fp: float
@@ -143,28 +158,29 @@ class PointShape(BaseModel):
     recall: float | None
 
 
-class BestThresholdShape(BaseModel):
+class BestThresholdShape(Shape):
     point: PointShape | None = Field(description="Null if no threshold meets the constraint.")
 
 
-class ComparisonShape(BaseModel):
+class ComparisonShape(Shape):
     baseline: str
     candidate: str
     metric: str
     baseline_value: float | None
     candidate_value: float | None
-    difference: float | None = Field(description="The candidate's less the baseline's.")
+    difference: float | None = Field(description="The candidate's value minus the baseline's.")
     lower: float | None
     upper: float | None
     p_value: float | None
     paired: bool
+    labels_biased: bool
     verdict: Literal["better", "worse", "no_clear_difference", "cannot_judge"]
     note: str | None
     start: Time | None
     end: Time | None
 
 
-class SilenceShape(BaseModel):
+class SilenceShape(Shape):
     id: int
     rule: str
     where: Where
@@ -173,11 +189,11 @@ class SilenceShape(BaseModel):
     end: Time
 
 
-class SilencesShape(BaseModel):
+class SilencesShape(Shape):
     silences: list[SilenceShape]
 
 
-class AlertShape(BaseModel):
+class AlertShape(Shape):
     rule: str
     model: str
     metric: str
@@ -201,13 +217,13 @@ class AlertShape(BaseModel):
     where: Where = None
     reference: tuple[Time, Time] | None = None
     reference_model: str | None = None
-    onset: Time | None = Field(None, description="When the fall began.")
+    onset: Time | None = Field(None, description="When the drop began.")
     leading_slices: list[dict[str, Any]] | None = None
     cause: str | None = Field(None, description="The onset and the leading slices, in words.")
     silenced_until: Time | None = None
 
 
-class AlertsShape(BaseModel):
+class AlertsShape(Shape):
     alerts: list[AlertShape]
 
 
@@ -218,11 +234,11 @@ class EventShape(AlertShape):
     time: Time
 
 
-class EventsShape(BaseModel):
+class EventsShape(Shape):
     events: list[EventShape] = Field(description="Oldest first.")
 
 
-class ModelShape(BaseModel):
+class ModelShape(Shape):
     model: str
     start: Time | None
     end: Time | None
@@ -233,30 +249,31 @@ class ModelShape(BaseModel):
     threshold: float | None
     reference: tuple[Time, Time] | None
     reference_model: str | None
+    task: str | None
     classes: list[str] | None
 
 
-class ModelsShape(BaseModel):
+class ModelsShape(Shape):
     models: list[ModelShape]
 
 
-class TaskStatusShape(BaseModel):
+class TaskStatusShape(Shape):
     error: str | None
     last_success: Time | None
     leading: bool = Field(description="False while another replica does this work.")
 
 
-class StatusShape(BaseModel):
+class StatusShape(Shape):
     version: str
     time: Time
     options: dict[str, Any] = Field(description="The monitor's options, with durations in seconds.")
     counters: dict[str, int]
     tasks: dict[str, TaskStatusShape]
-    config_error: str | None = Field(description="Why the last reload was refused.")
+    config_error: str | None = Field(description="Why the last reload failed.")
     can_write: bool = Field(description="With this request's token, on this service.")
 
 
-class MessageSetAsideShape(BaseModel):
+class MessageSetAsideShape(Shape):
     id: int
     time: Time
     source: str
@@ -265,9 +282,9 @@ class MessageSetAsideShape(BaseModel):
     payload: str = Field(description="Its first 64 KiB, with bytes that are not UTF-8 escaped.")
 
 
-class SetAsideShape(BaseModel):
+class SetAsideShape(Shape):
     messages: list[MessageSetAsideShape] = Field(description="Newest first.")
 
 
-class HealthShape(BaseModel):
+class HealthShape(Shape):
     status: Literal["ok", "failing"]

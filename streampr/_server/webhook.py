@@ -57,7 +57,7 @@ class WebhookSender(Task):
                 if self.feed.advance(_CURSOR, cursor, event["id"]) and refusal:
                     self.feed.set_aside("webhook", str(event["id"]), refusal, body)
             hint = "" if self._text_only else ' (a chat service may need format = "text" in [webhook])'
-            self.warning = refusal and f"event {event['id']} was set aside{hint}: {refusal}"
+            self.warning = refusal and f"event {event['id']} was rejected{hint}: {refusal}"
         return 0 if events else 0.5
 
     def _post(self, body: bytes) -> str | None:

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 MAX_ROWS = 100_000
 #: Rows times classes.
 MAX_SCORES = 1_000_000
-DROP_REASONS = ("bad_row", "queue_full", "spool_full", "spool_damaged", "refused", "closed", "other")
+DROP_REASONS = ("bad_row", "queue_full", "spool_full", "spool_damaged", "refused", "closed")
 
 
 def _column(kind: Any, meaning: str) -> Any:
@@ -36,7 +36,8 @@ Slices = Annotated[
 ]
 Time = Annotated[float | str | None, Meta(description="epoch seconds or an ISO 8601 string")]
 Classes = Annotated[
-    list[str | int] | None, Meta(description="a list of class names, in the order of the scores")
+    list[str | bool | int | float] | None,
+    Meta(description="a list of class names, in the order of the scores"),
 ]
 Dtype = Annotated[
     Literal["float64", "float32", "float16"],
@@ -107,7 +108,7 @@ class LabelledRows(Scored, kw_only=True):
 
 
 class States(Message, kw_only=True):
-    """Rows that were counted elsewhere, all of one pane and slice."""
+    """An accumulator of rows that were counted elsewhere, all of one pane and one slice."""
 
     kind = "states"
 

@@ -24,7 +24,7 @@ class Deletion(Message, kw_only=True):
 
 
 class Forgetting(Message, kw_only=True):
-    """Remove ids and keep their counts. Their bytes are gone after the next compaction."""
+    """Remove ids and keep their counts. The next compaction erases them from the files."""
 
     kind = "forget"
     per_row = ("id",)
@@ -33,7 +33,7 @@ class Forgetting(Message, kw_only=True):
 
 
 class Silencing(Message, kw_only=True):
-    """For a while, a rule's changes of state make no events."""
+    """Stop a rule's alert events for a while. The rule is still checked."""
 
     kind = "silences"
 

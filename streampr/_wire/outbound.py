@@ -52,7 +52,10 @@ class Endpoint:
         self._http = httpx.Client(
             headers=_HEADERS,
             timeout=timeout,
-            verify=ssl.create_default_context(),  # the system's certificates
+            # The system's certificates are slow to load, so plain HTTP gets a context that trusts none.
+            verify=ssl.create_default_context()
+            if parts.scheme == "https"
+            else ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT),
             trust_env=not is_loopback(self._host),  # for proxies
         )
         self._http.headers.update(headers)

@@ -1,4 +1,4 @@
-"""A client of ``streampr serve`` for scoring services: it never waits for the network, and never raises."""
+"""Log predictions and labels to `streampr serve` in the background. Needs the `client` extra."""
 
 from .._optional import needs
 

@@ -49,4 +49,4 @@ class Account:
             self._quiet_until.update(dict.fromkeys(due, now + _QUIET_SECONDS))
             said = [(topic, *self._unsaid.pop(topic)) for topic in due]
         for topic, rows, text in said:
-            log.warning("%s", f"dropped {rows:,} rows as {topic}, the last because {text}" if rows else text)
+            log.warning("%s", f"dropped {rows:,} rows ({topic}); the latest cause: {text}" if rows else text)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import InputTypeError, InputValueError
-from .._input import Source, find_nulls
+from .._input import Source, checked_classes, find_nulls
 from .._wire import Message, States
 from ..monitor import as_name, as_text, column, event_times, read_ids, slice_names
 from ._splitting import part_id
@@ -63,7 +63,7 @@ def _shared(fields: dict[str, Any]) -> dict[str, Any]:
         if value is None and name in ("classes", "batch_id"):
             continue
         if name == "classes":
-            spelt[name] = tuple(map(_label, column(value, name)))
+            spelt[name] = checked_classes(value, _MESSAGE_SCORES)
         else:
             spelt[name] = value if type(value) is str and 0 < len(value) < 64 else as_name(value, name)
     return spelt

@@ -33,19 +33,35 @@ def _seconds(value: Any, name: str) -> float:
 
 
 class Client:
-    """Sends rows to ``streampr serve`` in the background, so that each counts once.
+    """Sends rows to `streampr serve` in the background. Each row counts once, even if it is sent again.
 
-    The four logging methods take ``Monitor``'s arguments, for one row or many. They return at once and do not
-    raise: a row that cannot be sent is dropped, counted and logged to ``streampr.client``. One client serves
-    all threads and coroutines of a process, and goes on working in a forked one.
+    `log_predictions`, `log_labels`, `update` and `add` take the arguments of the `Monitor` methods of the
+    same names, for one row or many. They return at once and never raise: a row that is invalid, or for which
+    there is no room, is dropped, counted in `counters()` and logged to the `streampr.client` logger.
+
+    One client serves all threads and coroutines of a process, and keeps working after a fork. When the
+    process exits, it waits up to two seconds for the rows that are still queued.
 
     Args:
-        url: The service, such as ``"http://monitor:8000"``.
-        token: Its token, if it has one.
-        spool: A folder where rows wait, to outlast this process. Processes with one ``url`` may share it.
-        flush_interval: The most seconds for which rows gather before they are spooled and sent.
-        max_bytes: About the most memory that waiting rows may take. Further rows are dropped.
-        max_spool_bytes: The same for the spool. Further rows wait in memory.
+        url: The service, such as `"http://monitor:8000"`.
+        token: The service's token, if it has one.
+        spool: A folder in which rows wait, so that they survive a restart of this process. Processes with
+            the same `url` may share it. Without it, rows wait in memory.
+        flush_interval: The longest time, in seconds, before logged rows are spooled and sent.
+        max_bytes: Roughly the most memory that waiting rows may take. Further rows are dropped.
+        max_spool_bytes: The same limit for the spool. Further rows wait in memory.
+
+    Examples:
+        With a service running, as by `streampr serve --db monitor.db`:
+
+        ```python
+        from streampr.client import Client
+
+        client = Client("http://127.0.0.1:8000", spool="spool")
+        client.log_predictions("order-17", 0.93, model="v2", slices={"country": "DE"})
+        client.log_labels("order-17", 1)  # later, and from any process
+        client.close()
+        ```
     """
 
     def __init__(
@@ -99,7 +115,10 @@ class Client:
         task: str = "default",
         classes: Sequence[Any] | None = None,
     ) -> None:
-        """Predictions whose labels come later. Their time is now, unless it is given."""
+        """Queue predictions whose labels come later, as `Monitor.log_predictions` takes them.
+
+        `time` defaults to the time of this call, however much later the rows are sent.
+        """
         columns = {"id": ids, "score": y_score, "time": time}
         self._log(Predictions, columns, slices, model=model, task=task, classes=classes)
 
@@ -113,7 +132,10 @@ class Client:
         task: str = "default",
         classes: Sequence[Any] | None = None,
     ) -> None:
-        """Labels for the predictions with these ids. Of two for one id, the later holds."""
+        """Queue labels for the predictions with these ids, as `Monitor.log_labels` takes them.
+
+        Of two labels for one id, the one with the later `time` wins. It defaults to the time of this call.
+        """
         columns = {"id": ids, "label": y_true, "weight": sample_weight, "time": time}
         self._log(LateLabels, columns, None, task=task, classes=classes)
 
@@ -129,7 +151,10 @@ class Client:
         batch_id: str | int | None = None,
         classes: Sequence[Any] | None = None,
     ) -> None:
-        """Rows that come labelled. ``batch_id`` is needed only if you may repeat the call yourself."""
+        """Queue rows that already have their labels, as `Monitor.update` takes them.
+
+        The client's own retries never count twice. Give `batch_id` only if your code may repeat the call.
+        """
         columns = {"label": y_true, "score": y_score, "weight": sample_weight, "time": time}
         self._log(LabelledRows, columns, slices, model=model, classes=classes, batch_id=batch_id)
 
@@ -143,20 +168,42 @@ class Client:
         batch_id: str | int | None = None,
         classes: Sequence[Any] | None = None,
     ) -> None:
-        """Rows counted elsewhere, at one time and in one slice. In ``counters()`` they are one row."""
+        """Queue a copy of an accumulator, as `Monitor.add` takes it: rows of one pane and one slice.
+
+        In `counters()` it counts as one row.
+        """
         columns = {"state": accumulator, "time": time}
         self._log(States, columns, slices, model=model, classes=classes, batch_id=batch_id)
 
     def flush(self, timeout: float | None = 5.0) -> bool:
-        """Send now. True once the service has answered for every row logged so far and all in the spool."""
+        """Send the waiting rows now, and wait for the service.
+
+        Args:
+            timeout: The longest wait, in seconds. None waits without a limit.
+
+        Returns:
+            True if the service has accepted or rejected every row logged so far, and every row in the spool.
+            False if the time ran out; the client then keeps trying in the background.
+        """
         return self._courier.flush(math.inf if timeout is None else _seconds(timeout, "timeout"))
 
     def counters(self) -> dict[str, Any]:
-        """Rows ``queued`` (with all in the spool), ``sent`` and ``dropped``, and ``drops`` by reason."""
+        """What became of the rows that this process has logged.
+
+        Returns:
+            A dict of the numbers of rows `queued` (including all in the spool), `sent` and `dropped`, and
+            under `drops` a dict of the dropped rows by reason.
+        """
         return self._courier.counters()
 
     def close(self, timeout: float = 5.0) -> bool:
-        """``flush``, then stop. What is left stays in the spool, or without one is dropped."""
+        """Flush for up to `timeout` seconds, then stop. The end of a `with` block does the same.
+
+        Rows that are left stay in the spool for the next client. Without a spool, they are dropped.
+
+        Returns:
+            True if no row was left.
+        """
         delivered = self._courier.close(_seconds(timeout, "timeout"))
         _open.pop(self, None)
         return delivered

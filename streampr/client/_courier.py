@@ -167,7 +167,7 @@ class Courier:
         self._sender.stop()
         self._pack(report=False)
         if rows := self._outbox.abandon():
-            self.account.drop("closed", rows, "the service had not taken them when the client was closed")
+            self.account.drop("closed", rows, "the service had not accepted them when the client was closed")
         self._report_drops()
         self.account.speak(everything=True)
         return delivered and not rows

@@ -38,7 +38,9 @@ class Outbox:
                 return
             except OSError as error:
                 self.overflows = True
-                self._account.complain("spool", f"rows wait in memory, as the spool takes no more: {error}")
+                self._account.complain(
+                    "spool", f"rows wait in memory, since the spool cannot be written: {error}"
+                )
         with self._lock:
             self._held[ticket] = parcel
             self.size += ticket.size + _OVERHEAD
@@ -59,7 +61,7 @@ class Outbox:
                         self._account.drop("spool_damaged", ticket.rows, f"a file in the spool: {error}")
                 except (NewerVersionError, OSError) as error:
                     self._foreign.add(ticket)
-                    self._account.complain("foreign", f"a file in the spool is left as it is: {error}")
+                    self._account.complain("foreign", f"a file in the spool was skipped: {error}")
             yield parcel
 
     def replace(self, ticket: Ticket, parts: list[tuple[Parcel, int]]) -> None:

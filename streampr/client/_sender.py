@@ -108,10 +108,10 @@ class Sender:
         try:
             response, body = endpoint.fetch("POST", f"/v1/{parcel.kind}", parcel.body)
         except OSError as error:
-            self._account.complain("service", f"rows are kept for later: {error}")
+            self._account.complain("service", f"rows are kept for a retry: {error}")
             return 0
         status, answer = response.status_code, _fields(body)
-        text = str(answer.get("error", "not an answer of streampr's"))
+        text = str(answer.get("error", "which is not an answer from streampr"))
         if status == 200 and "received" in answer:
             self._account.sent += ticket.rows
             self._outbox.replace(ticket, [])
@@ -119,7 +119,7 @@ class Sender:
             self._refused(ticket, parcel, text if status == 422 else None)
         else:
             self._account.complain(
-                "service", f"rows are kept for later: the service says {status}, {text:.300}"
+                "service", f"rows are kept for a retry: the service answered {status}, {text:.300}"
             )
             if (wait := response.headers.get("retry-after", "")).isdecimal():
                 self._not_before = time.monotonic() + min(float(wait), _LONGEST_RETRY_AFTER)

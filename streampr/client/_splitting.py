@@ -15,9 +15,6 @@ from msgspec.structs import replace
 
 from .._wire import Message
 
-# Some refusals name the monitor's argument, and some the message's field.
-_FIELDS = {"y_true": "label", "y_score": "score", "sample_weight": "weight", "ids": "id"}
-
 
 def part_id(batch_id: str, part: str) -> str:
     return blake2b(f"{batch_id}\0{part}".encode(), digest_size=16).hexdigest()
@@ -59,8 +56,7 @@ def around_fault(message: Message, refusal: str) -> list[Message]:
     named = [row for row in named_rows(refusal) if row < len(message)]
     if not named:
         return _parts(message, range(1, len(message)), [0])
-    argument = refusal.partition(" ")[0].strip("'")
-    field = _FIELDS.get(argument, argument)
+    field = refusal.partition(" ")[0].strip("'")
     column = getattr(message, field) if field in message.per_row else None
     values = list(map(repr, column if isinstance(column, list) else range(len(message))))
     suspects = [row for row, value in enumerate(values) if value == values[named[-1]]]

@@ -1,4 +1,4 @@
-"""Parcels as files in a folder that several processes share. docs/client.md gives the layout.
+"""Parcels as files in a folder that several processes share. docs/reference/monitor-format.md has the layout.
 
 A file is written whole or not at all, and never changed. A lock keeps two processes from sending it at
 once, but nothing depends on that: the monitor counts a message once, however often it comes.
@@ -120,7 +120,7 @@ class Spool:
             # However many files there are, listing them takes a hundredth of the time.
             self._next_count = start + 100 * (time.monotonic() - start)
         if limited and self._used + max(ticket.size, _BLOCK) > self._max_bytes:
-            raise OSError(f"it holds max_spool_bytes, {self._max_bytes:,}")
+            raise OSError(f"it has reached max_spool_bytes, {self._max_bytes:,}")
         os.makedirs(self.folder, 0o700, exist_ok=True)
         write_atomically(self._path(ticket), pack(parcel))
         self._used += max(ticket.size, _BLOCK)

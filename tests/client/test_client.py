@@ -214,7 +214,7 @@ def test_an_answer_that_is_not_the_services_verdict_loses_nothing(service, statu
     ):
         client.update(1, 0.5, model=f"status {status}")
         assert client.flush(60) and not failures
-    assert window(service, f"status {status}").n_positive == 1 and f"says {status}" in caplog.text
+    assert window(service, f"status {status}").n_positive == 1 and f"answered {status}" in caplog.text
 
 
 def test_retry_after_is_honoured_and_times_are_those_of_the_call():

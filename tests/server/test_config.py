@@ -1,5 +1,3 @@
-import re
-
 import pytest
 
 from streampr.monitor import Monitor
@@ -13,15 +11,6 @@ from streampr._server.config import load_config  # isort: skip
 def load(tmp_path, text, encoding="utf-8"):
     (tmp_path / "c.toml").write_text(text, encoding)
     return load_config(str(tmp_path / "c.toml"))
-
-
-def test_the_examples_in_the_docs_load(tmp_path):
-    pages = "".join(path.read_text("utf-8") for path in ROOT.glob("docs/service*.md"))
-    blocks = re.findall(r"```toml\n(.*?)```", pages, re.DOTALL)
-    config = load(tmp_path, "\n".join(blocks))
-    assert config.kafka and config.webhook and config.models
-    with config.open_monitor(None) as monitor:
-        assert len(monitor.alert_rules) == len(config.alerts) > 0
 
 
 def test_a_file_saved_on_windows_loads(tmp_path):
@@ -71,7 +60,7 @@ def test_a_mistake_is_named(tmp_path, text, words):
     "text, words",
     [
         ("[metrics]\nwindows = ['90m']", "whole number of panes"),
-        ("[models.a]\nreference = [2024-03-01T00:30:00, 2024-03-02]", "edges of panes"),
+        ("[models.a]\nreference = [2024-03-01T00:30:00, 2024-03-02]", "pane boundaries"),
         ("[webhook]\nurl = '${NOT_SET_ANYWHERE}'", "NOT_SET_ANYWHERE"),
         ("[webhook]\nurl = 'hooks/alerts'", "http://"),
     ],

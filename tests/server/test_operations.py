@@ -163,7 +163,7 @@ def test_the_second_token_can_only_read(tmp_path, database):
         for path, methods in service.http.get("/openapi.json").json()["paths"].items():
             for method in methods:
                 refused = service.http.request(method, path).status_code in (401, 403)
-                assert refused == (method != "get" or path == "/v1/backup"), (method, path)
+                assert refused == (method != "get" or path in ("/v1/backup", "/v1/set-aside")), (method, path)
         assert service.get("status")["can_write"] is False
         service.http.headers["Authorization"] = f"Bearer {TOKEN}"
         assert service.get("status")["can_write"] is True

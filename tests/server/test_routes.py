@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from sklearn.metrics import confusion_matrix
 
 import streampr
 from streampr.monitor import Monitor
@@ -69,7 +68,7 @@ def test_a_window_has_the_ap_coverage_and_matrix_of_its_rows(service):
     )
     assert (window["n_unlabelled"], window["label_coverage"], window["final"]) == (300, 0.9, False)
     for threshold, answer in [(0.6, window), (0.25, service.get("window", model="v1", threshold=0.25))]:
-        matrix = confusion_matrix(LABELS[KNOWN], SCORES[KNOWN] >= threshold).ravel().tolist()
+        matrix = np.bincount(2 * LABELS[KNOWN] + (SCORES[KNOWN] >= threshold)).tolist()
         assert [answer[cell] for cell in ("tn", "fp", "fn", "tp")] == matrix
 
 
@@ -184,7 +183,7 @@ def test_names_stay_text(service, name):
         ("predictions", json.dumps({"id": 1, "score": 0.5, "slices": {"c": "x" * 257}}), "256"),
         ("predictions", json.dumps({"id": [1] * 100_001, "score": [1] * 100_001}), "more than 100,000"),
         ("predictions", json.dumps({"id": 1, "score": 1, "slices": dict.fromkeys(range(10**5), {})}), "16"),
-        ("labels", '{"id": [1, 2], "label": [1, 7]}', "7 at row 1"),
+        ("labels", '{"id": [1, 2], "label": [1, 7]}', "'label' is 7 at row 1"),
         ("labels", '{"id": [1, 2], "label": [1, [0]]}', "'label' has [0] at row 1"),
         ("labels", '{"id": [1, 2, 3], "label": ["a", "b", "c"], "pos_label": "a"}', "third label"),
         ("rows", '{"label": [1, 0], "score": [1, 2], "weight": [1, -1]}', "negative"),
@@ -295,6 +294,8 @@ def test_a_fault_of_ours_is_no_refusal(monkeypatch, caplog, fault):
 def test_openapi_describes_what_the_routes_do(service):
     jsonschema = need("jsonschema")
     spec = service.http.get("/openapi.json").json()
+    for shape in spec["components"]["schemas"].values():
+        shape["additionalProperties"] = False  # so that an answer's undescribed field fails
     span = {"start", "end", "last", "model", "where", "class_name"}
     reference = {"reference_start", "reference_end", "reference_model"}
     reads = {
@@ -370,6 +371,18 @@ def test_openapi_describes_what_the_routes_do(service):
             jsonschema.validate(service.get(route, **given), {**schema, "components": spec["components"]})
 
 
+def test_openapi_keeps_the_names_that_generated_clients_use(service):
+    spec = service.http.get("/openapi.json").json()
+    released = "Alert Alerts Curve Drift Error Event Events Health History MessageSetAside Model Models"
+    released += " Receipt Report SetAside SliceReport Slices Status Step TaskStatus"
+    for name in released.split():
+        assert spec["components"]["schemas"][name]["title"] == name
+    for route in ("predictions", "labels", "rows"):
+        operation = spec["paths"][f"/v1/{route}"]["post"]
+        title = operation["requestBody"]["content"]["application/json"]["schema"]["title"]
+        assert (operation["operationId"], title) == (f"send_{route}", route.capitalize())
+
+
 def test_clients_may_write_and_read_at_once(service):
     def client(number):
         ids = [f"{number % 8}-{row}" for row in range(50)]
@@ -389,12 +402,8 @@ def test_a_second_service_on_the_database_is_refused(service, folder):
 
 
 def test_a_full_disk_refuses_the_batch_and_keeps_what_was_acknowledged(tmp_path):
-    resource = need("resource")
-
-    def limit_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (600_000, 600_000))
-
-    with serving(tmp_path, preexec_fn=limit_files) as service:
+    need("resource")
+    with serving(tmp_path, max_file_bytes=600_000) as service:
         for taken in range(200):
             batch = {"id": [f"{taken}-{row}" for row in range(N)], "score": SCORES.tolist()}
             if (response := service.http.post("/v1/predictions", json=batch)).status_code != 200:
@@ -406,7 +415,7 @@ def test_a_full_disk_refuses_the_batch_and_keeps_what_was_acknowledged(tmp_path)
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_it_cleanly(tmp_path, number):
-    with serving(tmp_path) as service:
+    with serving(tmp_path, fresh=number == signal.SIGTERM) as service:
         assert service.get("window")["average_precision"] is None
         service.process.send_signal(number)
         assert service.process.wait(60) == 0

@@ -40,8 +40,8 @@ function silencing(alert, silences, canWrite) {
 }
 
 function fell({ onset, leading_slices: leading }) {
-  const most = leading.length ? ` It lies mostly in ${leading.map(({ slice }) => sliceName(slice)).join("; ")}.` : "";
-  return (onset == null ? "" : ` The fall began about ${moment(onset)}.`) + most;
+  const most = leading.length ? ` It is mostly in ${leading.map(({ slice }) => sliceName(slice)).join("; ")}.` : "";
+  return (onset == null ? "" : ` The drop began about ${moment(onset)}.`) + most;
 }
 
 export function showAlerts(alerts, silences, canWrite) {
@@ -51,9 +51,9 @@ export function showAlerts(alerts, silences, canWrite) {
     element("span", { className: "reason" }, alert.reason),
     hint(`${STATES[alert.state]} since ${moment(alert.since)}. Its window is ${period(alert)}.${fell(alert)}`),
     silencing(alert, silences, canWrite)));
-  const none = element("li", {}, hint("Nothing is watched yet. Rules go under [[alerts]] in the config file."));
+  const none = element("li", {}, hint("There are no alert rules yet. They go under [[alerts]] in the config file."));
   fill($("alerts"), items.length ? items : [none]);
-  $("alert-count").textContent = alerts.length > MAX_ALERTS ? `the gravest ${MAX_ALERTS} of ${count(alerts.length)}`
+  $("alert-count").textContent = alerts.length > MAX_ALERTS ? `the most urgent ${MAX_ALERTS} of ${count(alerts.length)}`
     : alerts.length ? `${counted(alerts.length, "alert")}, over all models` : "";
 }
 

@@ -52,7 +52,7 @@ function marks(range) {
   const shapes = [
     { name: "window", type: "rect", ...upright, x0: iso(range.start), x1: iso(range.end), layer: "below", fillcolor: style("accent-soft"), opacity: 0.6, line: { width: 0 } },
     limit != null && { name: "limit", type: "line", xref: "paper", x0: 0, x1: 1, y0: limit, y1: limit, line, label: label(`limit ${count(limit) === String(limit) ? limit : figure(limit)}`, "end", { xanchor: "right", yanchor: "bottom" }) },
-    onset != null && { name: "onset", type: "line", ...upright, x0: iso(onset), x1: iso(onset), line, label: label("began ", "start", { xanchor: "right", yanchor: "bottom" }) },
+    onset != null && { name: "onset", type: "line", ...upright, x0: iso(onset), x1: iso(onset), line, label: label("onset ", "start", { xanchor: "right", yanchor: "bottom" }) },
   ];
   return { shapes: shapes.filter(Boolean) };
 }
@@ -107,11 +107,11 @@ export async function showHistory(scene, { series, metric, offered, shown, steps
   chart.on("plotly_click", ({ points }) => points[0].customdata && !scene.isMacro && go(pickAddress(points[0].customdata)));
 
   $("history-note").textContent = [
-    view().has("alert") && "The shaded window is the one that the alert judged.",
-    reach(steps.find((step) => reach(step, metric)) ?? {}, metric) && "Bands are 95% intervals.",
+    view().has("alert") && "The shaded window is the one that the alert checked.",
+    reach(steps.find((step) => reach(step, metric)) ?? {}, metric) && "Bands are 95% confidence intervals.",
     !ofDrift && steps.some((step) => step.n_waiting) && "Hollow points await labels.",
     !ofDrift && steps.some((step) => step.labels_biased) && "Crosses have biased labels.",
-    hasEstimate && "The estimate is blind to concept drift.",
+    hasEstimate && "The estimate cannot see concept drift.",
     !scene.isMacro && steps.some((step) => step.n_positive) && "Click a point to add its curve below.",
   ].filter(Boolean).join(" ");
   const when = (step) => (scene.isMacro ? period(step) : link(spellPeriod(step), pickAddress(step), period(step)));

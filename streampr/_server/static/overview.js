@@ -75,7 +75,7 @@ function coverageNote(report) {
 export function showTiles({ reference, isMacro }, { report, drift }, alerts) {
   const firing = alerts.filter((alert) => alert.state === "firing").length;
   const unjudged = alerts.filter((alert) => alert.state !== "firing" && alert.state !== "ok");
-  const lacking = reference ? "the reference period is gone" : "needs a reference period";
+  const lacking = reference ? "the reference period has expired" : "needs a reference period";
   const apNote = report.average_precision == null ? (report.n_labelled ? "no positives" : "no labels")
     : report.labels_biased ? "of biased labels" : `95% interval ${between(reach(report))}`;
   const estimateEnds = drift?.estimated_average_precision != null && ["lower", "upper"].map((end) => drift[`estimated_average_precision_${end}`]);
@@ -86,7 +86,7 @@ export function showTiles({ reference, isMacro }, { report, drift }, alerts) {
     ["predictions", "Predictions", count(report.n_predictions), isMacro ? `in ${count(report.classes.length)} classes` : `${count(report.n_positive)} known positives`],
     ["coverage", "Label coverage", percent(report.label_coverage), coverageNote(report)],
     ["estimate", `Estimated AP${when}`, figure(drift?.estimated_average_precision),
-      !drift ? lacking : estimateEnds ? `${between(estimateEnds)} if scores keep their meaning` : "needs scores and a labelled reference"],
+      !drift ? lacking : estimateEnds ? `${between(estimateEnds)} if calibration holds` : "needs scores and a labelled reference"],
     ["drift", `Score drift${when}`, figure(drift?.psi),
       !drift ? lacking : drift.drift_note ? `PSI; KS anything from ${between([drift.ks, drift.ks_upper])}` : `PSI; KS distance ${figure(drift.ks)}`, drift?.drift_note && "warn"],
     ["firing", "Alerts firing", count(firing),

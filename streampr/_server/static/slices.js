@@ -44,10 +44,10 @@ function showRanked(table, title, reports, nameOf, changes) {
     }
     const doubt = report.labels_biased ? "biased labels" : isWide(report) && "wide bounds";
     const name = element("span", {}, nameOf(report), doubt && element("span", { className: "state cannot_judge" }, doubt));
-    const since = changes ? [signed(report.change), signed(report.contribution == null ? null : -report.contribution)] : [];
+    const since = changes ? [signed(report.change), signed(report.contribution)] : [];
     return row("td", [name, figure(report.average_precision), track, ...since, count(report.n_positive)]);
   });
-  const head = row("th", [title, "AP", scale, ...(changes ? ["Change", "Effect"] : []), "Positives"]);
+  const head = row("th", [title, "AP", scale, ...(changes ? ["Change", "Contribution"] : []), "Positives"]);
   fill(table, [element("thead", {}, head), element("tbody", {}, ...rows)]);
 }
 
@@ -59,12 +59,12 @@ export function showSlices({ names, by, slices, reference }) {
   fillSelect($("by"), names.map((name) => [name, name]), by);
   fillInput($("search"), search);
   $("by").hidden = $("search").hidden = $("slices").hidden = by == null;
-  $("slices-title").textContent = by == null ? "Slices" : reference ? "Slices, by their part in a fall" : "Slices, surely worst first";
+  $("slices-title").textContent = by == null ? "Slices" : reference ? "Slices, by contribution to the drop" : "Slices, clearly worst first";
   fill($("slices-note"), by == null ? ["This model's rows have no slices."] : [
     found.length > MAX_ROWS && hint(`The first ${MAX_ROWS} of ${count(found.length)}; search for the others. `),
     slices.length > 0 && !found.length && "No slice has such a name. ",
-    reference && `Change is since ${period(reference)}, and effect is what that change does to the whole AP. `,
-    "Bars are 95% intervals. Click a slice to filter the page.",
+    reference && `Change is since ${period(reference)}, and contribution is the overall AP that this change costs. `,
+    "Bars are 95% confidence intervals. Click a slice to filter the page.",
   ]);
 }
 
@@ -72,5 +72,5 @@ export function showClasses({ classes }) {
   const nameOf = (report) => link(report.class_name, address({ ...NO_ALERT, class: report.class_name }), spelt(report.class_name));
   showRanked($("classes"), "Class", surelyWorstFirst(classes).slice(0, MAX_ROWS), nameOf, false);
   const more = classes.length > MAX_ROWS ? `The first ${MAX_ROWS} of ${count(classes.length)}. ` : "";
-  $("classes-note").textContent = `${more}Each class is held against the rest. Click one for its curve and threshold.`;
+  $("classes-note").textContent = `${more}Each class is scored against all the others. Click one for its curve and threshold.`;
 }

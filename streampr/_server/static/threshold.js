@@ -67,7 +67,7 @@ export async function readThreshold({ span, about, pane, tintOf, threshold: chos
   // A typed threshold may lie between the points that the page holds, so the service answers for it.
   const threshold = chosen ?? [shortest(points, middleIndex(points.curve))].find(Number.isFinite) ?? 0.5;
   const point = await get("window", { ...span, threshold });
-  const note = !point.threshold_exact ? `Counted at the nearest edge of a bin, about ${Number(Number(point.threshold).toPrecision(10))}.`
+  const note = !point.threshold_exact ? `Counted at the nearest bin boundary, about ${Number(Number(point.threshold).toPrecision(10))}.`
     : threshold === about.threshold ? "This is the deployed threshold." : "";
   return { lines, points, point, threshold, note: [met.note, note].filter(Boolean).join(" ") };
 }
