@@ -1,11 +1,9 @@
 """Fuzzes a build of the kernel, and the decoder in front of it, against the NumPy kernel.
 
-Usage: python -m tests.native.fuzz LIBRARY EXAMPLES [SEED]
-       python -m tests.native.fuzz LIBRARY --pytest ARGUMENTS
+Its arguments are the number of examples and a seed. test_sanitized.py builds the kernel and starts it.
 """
 
 import ctypes
-import importlib.util
 import os
 import sys
 from collections import Counter
@@ -22,14 +20,9 @@ from streampr._histogram.numpy_store import NumpyStore
 from tests.core.generators import random_rows, resealed
 from tests.native.columns import run_program
 
-library = sys.argv[1]
-kernel = importlib.util.module_from_spec(importlib.util.spec_from_file_location("streampr._kernel", library))
-if sys.argv[2] == "--pytest":
-    store.native, store.new_store = kernel, kernel.Store
-    sys.exit(pytest.main(sys.argv[3:]))
-
-examples, first_seed = int(sys.argv[2]), int(sys.argv[3]) if sys.argv[3:] else 0
-fail_one_in = ctypes.c_uint.in_dll(ctypes.CDLL(library), "fail_one_in")
+kernel = store.native
+examples, first_seed = map(int, sys.argv[1:])
+fail_one_in = ctypes.c_uint.in_dll(ctypes.CDLL(kernel.__file__), "fail_one_in")
 outcomes = Counter()
 os.environ["OMP_NUM_THREADS"] = "3"
 

@@ -28,7 +28,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="preloads GCC's 
 
 @pytest.fixture(scope="module")
 def sanitized(tmp_path_factory):
-    """``sanitized(bits, *arguments)`` runs Python with a build for that width as the package's kernel."""
+    """``sanitized(bits, module, *arguments)`` runs a module on a build of the kernel for that width."""
     need("hypothesis")
     gcc, folder, headers = (
         need_program("gcc"),
@@ -56,13 +56,14 @@ def sanitized(tmp_path_factory):
         subprocess.run([gcc, "-shared", *FLAGS, *objects, "-lm", "-o", library], check=True)
         # The sanitizer must find the C++ library at its start, or torch cannot throw.
         done = subprocess.run(
-            [sys.executable, "-m", "tests.native.fuzz", library, *arguments],
+            [sys.executable, "-m", "tests.native.launch", library, *arguments],
             cwd=ROOT,
             env={**os.environ, "LD_PRELOAD": f"{sanitizer} libstdc++.so.6", "ASAN_OPTIONS": "detect_leaks=0"},
             capture_output=True,
             text=True,
         )
         assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+        return done.stdout
 
     return run
 
@@ -71,9 +72,18 @@ def sanitized(tmp_path_factory):
 def test_fuzzing_finds_nothing(sanitized, bits):
     if bits == 512 and "avx512f" not in Path("/proc/cpuinfo").read_text():
         pytest.skip("this processor has no AVX-512")
-    sanitized(bits, os.environ.get("STREAMPR_FUZZ_EXAMPLES", "40"), str(bits))
+    sanitized(bits, "tests.native.fuzz", os.environ.get("STREAMPR_FUZZ_EXAMPLES", "40"), str(bits))
 
 
 def test_every_type_layout_and_tensor_is_read_within_bounds(sanitized):
     chosen = "every or tensors or second_axis or long_integers"
-    sanitized(256, "--pytest", "-qx", "--capture=sys", "tests/core/test_kernel_input.py", "-k", chosen)
+    sanitized(256, "pytest", "-qx", "--capture=sys", "tests/core/test_kernel_input.py", "-k", chosen)
+
+
+def test_no_state_spool_or_coco_file_gives_a_crash_or_an_unsound_result(sanitized, tmp_path):
+    need("atheris"), need("fastapi")
+    runs = 40 * int(os.environ.get("STREAMPR_FUZZ_EXAMPLES", "40"))
+    said = sanitized(256, "tests.native.parsers", tmp_path, "state,spool,coco", f"-runs={runs}", "-seed=1")
+    assert sorted(said.splitlines()) == [
+        f"{target} {outcome}" for target in ("coco", "spool", "state") for outcome in ("accepted", "refused")
+    ]

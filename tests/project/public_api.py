@@ -22,14 +22,16 @@ def signature(function):
     """Without annotations, whose spelling varies with the version of Python."""
     parameters = inspect.signature(function).parameters.values()
     return inspect.Signature(
-        [each.replace(annotation=each.empty) for each in parameters if each.name != "self"]
+        [each.replace(annotation=each.empty) for each in parameters if each.name not in ("self", "cls")]
     )
 
 
 def members(cls):
     """What streampr's own classes give ``cls``; a framework's base class is that framework's to keep."""
     own = [base for base in cls.__mro__ if base.__module__.split(".")[0] == "streampr"]
-    if any("__init__" in vars(base) for base in own):
+    if "__new__" in vars(cls) and not issubclass(cls, tuple):
+        yield str(signature(cls.__new__))
+    elif any("__init__" in vars(base) for base in own):
         yield str(signature(cls.__init__))
     elif issubclass(cls, tuple):
         yield f"({', '.join(cls._fields)})"
