@@ -1,5 +1,7 @@
 """The confidence interval's coverage, and the speed of streampr.sklearn and of the ranking measures."""
 
+from itertools import islice
+
 import numpy as np
 import pytest
 import sklearn.metrics
@@ -7,7 +9,7 @@ import sklearn.metrics
 import streampr.sklearn
 from benchmarks.figures import race
 from benchmarks.streams import make
-from streampr import RankingAccumulator
+from streampr import PRAccumulator, RankingAccumulator, RollingPRAccumulator
 from tests import oracle
 from tests.measures.populations import coverage, true_ap
 
@@ -74,6 +76,37 @@ def test_stand_in_speed(benchmark, report, stream, dtype, weighted):
         at_least=None if weighted else 3,
         detail=f"{ours:.2f} s against {theirs:.2f} s",
     )
+
+
+@pytest.mark.parametrize("stream", ["calibrated", "logits", "rare"])
+@pytest.mark.parametrize("batch", [1, 256])
+def test_rolling_window(benchmark, report, stream, batch):
+    """The mean of many steps, since some of them recount the window."""
+    size, steps, rounds = 100_000, 100, 5
+    y, scores = make(stream, size + steps * rounds * batch)
+    rolling, plain = RollingPRAccumulator(size), PRAccumulator()
+
+    def stepper(accumulator, latest):
+        accumulator.update(y[:size], scores[:size])
+        latest().average_precision()
+        starts = iter(range(size, len(y), batch))
+
+        def run():
+            for start in islice(starts, steps):
+                accumulator.update(y[start : start + batch], scores[start : start + batch])
+                latest().average_precision()
+
+        return run
+
+    ours, theirs = race(
+        benchmark, stepper(rolling, rolling.window), stepper(plain, lambda: plain), rounds=rounds
+    )
+    fresh = PRAccumulator()
+    fresh.update(y[-size:], scores[-size:])
+    assert rolling.window() == fresh
+    work = f"a batch of {batch} from `{stream}`, then AP of a rolling window of {size:,}"
+    detail = f"{ours / steps * 1e3:.2f} ms"
+    report(work, ours / theirs, "× the time of a plain accumulator", at_most=2, detail=detail)
 
 
 def test_ranking_speed(benchmark, report):

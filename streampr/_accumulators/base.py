@@ -129,13 +129,13 @@ class HistogramAccumulator(Mergeable):
 
     def copy(self) -> Self:
         """An independent accumulator with the same options and rows."""
-        twin = type(self).__new__(type(self))
         with self._lock:
             self._settle()
-            twin._start(
-                self._options, self._histogram.copy(), self._intake.labels, self._intake.rules.classes
-            )
-        return twin
+            return self._around(self._histogram.copy())
+
+    def _around(self, histogram: Histogram) -> Self:
+        intake = self._intake
+        return from_histogram(type(self), histogram, self._options, intake.labels, intake.rules.classes)
 
     def merge(self, other: Self) -> Self:
         """Add the rows of `other` to this accumulator, and return it. `a + b` makes a new one instead.
@@ -251,6 +251,15 @@ def decode_states(body: Reader, options: Options, count: int) -> list[State]:
 # What adapters may know of these accumulators, beyond what users do.
 
 
+def from_histogram(
+    cls: type[Accumulator], histogram: Histogram, options: Options, *known: Any
+) -> Accumulator:
+    """An accumulator that takes the histogram over. ``known`` are its labels and classes, if any."""
+    accumulator = cls.__new__(cls)
+    accumulator._start(options, histogram, *known)
+    return accumulator
+
+
 def from_states(
     cls: type[Accumulator],
     states: Sequence[State],
@@ -259,14 +268,12 @@ def from_states(
     classes: tuple[Label, ...] | None = None,
 ) -> Accumulator:
     """An accumulator with a state for each column. The states' budget, pins and adaptiveness prevail."""
-    accumulator = cls.__new__(cls)
     options = options or Options(None, (), None, None, "raise")
     if len({(state.dtype, state.fractional) for state in states}) > 1:
         dtype = reduce(dtypes.join, [state.dtype for state in states])
         fractional = any(state.fractional for state in states)
         states = [state._replace(dtype=dtype, fractional=fractional) for state in states]
-    accumulator._start(options, Histogram.merged([states]), labels, classes)
-    return accumulator
+    return from_histogram(cls, Histogram.merged([states]), options, labels, classes)
 
 
 def state_of(accumulator: HistogramAccumulator, column: int = 0) -> State:
@@ -298,11 +305,8 @@ def settle(accumulator: HistogramAccumulator) -> None:
 
 def blank(accumulator: Accumulator) -> Accumulator:
     """An empty accumulator with the same options, which knows the negative label if this one does."""
-    twin = type(accumulator).__new__(type(accumulator))
     with accumulator._lock:
-        intake = accumulator._intake
-        twin._start(accumulator._options, intake.histogram.blank(), intake.labels, intake.rules.classes)
-    return twin
+        return accumulator._around(accumulator._histogram.blank())
 
 
 def step_ap_of(accumulator: HistogramAccumulator) -> Bounded:

@@ -26,7 +26,15 @@ from .._input import (
     stored_options,
 )
 from .._measures import Interval, averages, by_column, defined, width
-from .base import HistogramAccumulator, decode_states, encode_states, from_states, new_histogram, options_of
+from .base import (
+    HistogramAccumulator,
+    decode_states,
+    encode_states,
+    from_histogram,
+    from_states,
+    new_histogram,
+    options_of,
+)
 from .binary import PRAccumulator
 from .intake import Intake
 from .many import averaged, tabulate
@@ -276,8 +284,7 @@ class GroupedPRAccumulator(Displayed, HistogramAccumulator):
         states = decode_states(body, options, len(names) + 1)
         require(not len(states[0].keys) and not states[0].dtype, "it has rows without a group")
         require(not any(state.missed for state in states), "it has missed positives")
-        accumulator = cls.__new__(cls)
-        accumulator._start(options, Histogram.merged([states]))
+        accumulator = from_histogram(cls, Histogram.merged([states]), options)
         accumulator._numbering = groups.GroupNumbers(names)
         return accumulator
 

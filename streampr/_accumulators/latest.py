@@ -19,6 +19,7 @@ from .._histogram import (
     MAX_WEIGHT,
     NEGATIVE,
     POSITIVE,
+    Floats,
     Histogram,
     Reader,
     Rows,
@@ -29,13 +30,13 @@ from .._histogram import (
 )
 from .._input import Options
 from .._measures import Counts
-from .base import encode_states
+from .base import encode_states, new_histogram
 
 MAX_EXACT_SIZE = 100_000
 PANES = 64
 _MAX_WAITING = 1 << 15
 
-#: One row, in memory and in a stored state. ``dtype`` indexes ``SCORE_DTYPES``.
+#: One row of a stored state. ``positive`` is its code, and ``dtype`` indexes ``SCORE_DTYPES``.
 _ROW = np.dtype([("score", "<f8"), ("weight", "<f8"), ("positive", "u1"), ("dtype", "u1")])
 _FLOAT64 = dtypes.SCORE_DTYPES.index("float64")
 _ROW_COUNT = struct.Struct("<Q")
@@ -52,17 +53,30 @@ def take(rows: Rows, which: Any) -> Rows:
     return Rows(rows.codes[which], rows.scores[which], rows.dtype, weights)
 
 
-def _new_histogram(options: Options) -> Histogram:
-    return Histogram(options.max_bins, options.pinned_thresholds)
+class _Fields(NamedTuple):
+    """Rows, as an array for each field of ``_ROW``."""
+
+    score: Floats
+    weight: Floats
+    positive: NDArray[np.uint8]
+    dtype: NDArray[np.uint8]
+
+    @classmethod
+    def empty(cls, length: int) -> _Fields:
+        return cls(np.empty(length), np.empty(length), np.empty(length, np.uint8), np.empty(length, np.uint8))
 
 
 class LatestRows(NamedTuple):
-    """The last ``size`` rows of ``buffer[:stop]``. New rows go behind ``stop``, where nobody reads."""
+    """The last ``size`` rows of ``buffer`` before ``stop``. New rows go behind that, where nobody reads."""
 
     size: int
     options: Options
-    buffer: NDArray[Any] = np.empty(0, _ROW)
+    buffer: _Fields = _Fields.empty(0)
     stop: int = 0
+    #: Rises by the length of every batch.
+    seen: int = 0
+    #: At least this many of the last rows have one dtype and the weight 1.
+    alike: int = 0
 
     @property
     def n_rows(self) -> int:
@@ -70,67 +84,77 @@ class LatestRows(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        return self.buffer.nbytes
+        return len(self.buffer.score) * _ROW.itemsize
 
-    def _rows(self) -> NDArray[Any]:
-        return self.buffer[self.stop - self.n_rows : self.stop]
+    def plain(self, start: int, stop: int) -> tuple[NDArray[np.uint8], Floats]:
+        """The codes and scores of these rows of the window."""
+        first = self.stop - self.n_rows
+        return self.buffer.positive[first + start : first + stop], self.buffer.score[
+            first + start : first + stop
+        ]
 
-    def _with_room(self, count: int) -> tuple[NDArray[Any], int]:
-        """A buffer, and the place in it from which ``count`` more rows fit."""
-        if self.stop + count <= len(self.buffer):
-            return self.buffer, self.stop
-        kept = min(self.n_rows, self.size - count)
-        buffer = np.empty(2 * (kept + count), _ROW)
-        # As bytes, since NumPy copies records field by field.
-        buffer[:kept].view(np.uint8)[:] = self.buffer[self.stop - kept : self.stop].view(np.uint8)
-        return buffer, kept
+    def _rows(self) -> _Fields:
+        return _Fields._make(each[self.stop - self.n_rows : self.stop] for each in self.buffer)
+
+    def _written(self, count: int, seen: int, *fields: Any) -> LatestRows:
+        """With ``count`` more rows. Each field is an array, or one value for them all."""
+        buffer, start = self.buffer, self.stop
+        if start + count > len(buffer.score):
+            start = min(self.n_rows, self.size - count)
+            buffer = _Fields.empty(2 * (start + count))
+            for new, old in zip(buffer, self.buffer, strict=True):
+                new[:start] = old[self.stop - start : self.stop]
+        score, weight, positive, dtype = fields
+        place = slice(start, start + count) if isinstance(score, np.ndarray) else start
+        buffer.score[place], buffer.positive[place], buffer.dtype[place] = score + 0.0, positive, dtype
+        buffer.weight[place] = 1.0 if weight is None else weight
+        alike = count + (self.alike if start and buffer.dtype[start - 1] == dtype else 0)
+        if weight is not None and (weight != 1).any():
+            alike = 0
+        return LatestRows(self.size, self.options, buffer, start + count, self.seen + seen, alike)
 
     def added(self, rows: Rows) -> LatestRows:
-        if len(rows.codes) > self.size:
+        seen, dtype = len(rows.codes), dtypes.SCORE_DTYPES.index(rows.dtype)
+        if seen > self.size:
             rows = take(rows, slice(-self.size, None))
-        buffer, start = self._with_room(len(rows.codes))
-        new = buffer[start : start + len(rows.codes)]
-        new["score"] = rows.scores[:, 0] + 0.0
-        new["weight"] = 1.0 if rows.weights is None else rows.weights
-        new["positive"] = rows.codes[:, 0] == POSITIVE
-        new["dtype"] = dtypes.SCORE_DTYPES.index(rows.dtype)
-        return LatestRows(self.size, self.options, buffer, start + len(new))
+        return self._written(len(rows.codes), seen, rows.scores[:, 0], rows.weights, rows.codes[:, 0], dtype)
 
     def added_one(self, positive: bool, score: float) -> LatestRows:
-        buffer, start = self._with_room(1)
-        buffer[start] = (score + 0.0, 1.0, positive, _FLOAT64)
-        return LatestRows(self.size, self.options, buffer, start + 1)
+        return self._written(1, 1, score, None, positive, _FLOAT64)
 
     def add_to(self, histogram: Histogram) -> Histogram:
-        rows = self._rows()
-        if len(rows):
-            present = (dtypes.SCORE_DTYPES[code] for code in np.flatnonzero(np.bincount(rows["dtype"])))
-            dtype: Any = reduce(dtypes.join, present, None)
-            codes = np.where(rows["positive"], np.uint8(POSITIVE), np.uint8(NEGATIVE))
-            weights = None if (rows["weight"] == 1).all() else rows["weight"].astype(np.float64)
-            histogram.add(Rows(codes[:, None], rows["score"].astype(np.float64)[:, None], dtype, weights))
+        scores, weights, codes, kinds = self._rows()
+        if len(scores):
+            alike = self.alike >= len(scores)
+            present = np.flatnonzero(np.bincount(kinds[: 1 if alike else None]))
+            dtype: Any = reduce(dtypes.join, (dtypes.SCORE_DTYPES[code] for code in present), None)
+            scores = scores.astype(np.float64 if dtype == "float64" else np.float32, copy=False)
+            unweighted = alike or (weights == 1).all()
+            histogram.add(Rows(codes[:, None], scores[:, None], dtype, None if unweighted else weights))
         return histogram
 
-    def states(self) -> list[State]:
-        return self.add_to(_new_histogram(self.options)).states()
-
     def encode(self, plain: bool) -> tuple[dict[str, Any], bytes]:
-        return self.options.header(), _ROW_COUNT.pack(self.n_rows) + self._rows().tobytes()
+        rows = np.empty(self.n_rows, _ROW)
+        for name, values in self._rows()._asdict().items():
+            rows[name] = values
+        return self.options.header(), _ROW_COUNT.pack(self.n_rows) + rows.tobytes()
 
     def decoded(self, body: Reader) -> LatestRows:
         (count,) = body.unpack(_ROW_COUNT)
         require(count <= self.size, "it has more rows than its size")
-        rows = np.frombuffer(bytearray(body.take(count * _ROW.itemsize)), _ROW)
-        known = (rows["positive"] <= 1) & (rows["dtype"] < len(dtypes.SCORE_DTYPES))
+        stored = np.frombuffer(body.take(count * _ROW.itemsize), _ROW)
+        rows = _Fields._make(stored[name].astype(_ROW[name].type) for name in _Fields._fields)
+        known = (rows.positive <= 1) & (rows.dtype < len(dtypes.SCORE_DTYPES))
         require(known.all(), "a row has an unknown label or dtype")
         with np.errstate(invalid="ignore"):
-            in_range = (rows["weight"] > 0) & (rows["weight"] <= max_row_weight(self.size))
+            in_range = (rows.weight > 0) & (rows.weight <= max_row_weight(self.size))
             require(in_range.all(), "a row's weight is out of range")
-            require(not np.isnan(rows["score"]).any(), "a row's score is NaN")
+            require(not np.isnan(rows.score).any(), "a row's score is NaN")
         for code, dtype in enumerate(dtypes.SCORE_DTYPES):
-            scores = rows["score"][rows["dtype"] == code]
+            scores = rows.score[rows.dtype == code]
             require((dtypes.round_nearest(scores, dtype) == scores).all(), "a score does not fit its dtype")
-        return self._replace(buffer=rows, stop=count)
+        alike = np.logical_and.accumulate(((rows.dtype == rows.dtype[-1:]) & (rows.weight == 1))[::-1])
+        return self._replace(buffer=rows, stop=count, alike=int(alike.sum()))
 
 
 class LatestPanes(NamedTuple):
@@ -185,7 +209,7 @@ class LatestPanes(NamedTuple):
             current.add(part)
             start, counted = start + len(part.codes), counted + len(part.codes)
             if counted == self.pane_rows:
-                full, current, counted = (*full[-PANES:], current.state()), _new_histogram(self.options), 0
+                full, current, counted = (*full[-PANES:], current.state()), new_histogram(self.options), 0
         return self._settled(full, current, counted)
 
     def added_one(self, positive: bool, score: float) -> LatestPanes:
@@ -227,4 +251,4 @@ def _nobody_waiting(options: Options) -> LatestRows:
 def empty_window(size: int, options: Options) -> LatestRows | LatestPanes:
     if size <= MAX_EXACT_SIZE:
         return LatestRows(size, options)
-    return LatestPanes(size, options, (), _new_histogram(options), 0, _nobody_waiting(options))
+    return LatestPanes(size, options, (), new_histogram(options), 0, _nobody_waiting(options))

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .._errors import InputValueError
-from .._histogram import MAX_OMITTED, SKIPPED, Reader, Rows, merge_states
+from .._histogram import MAX_OMITTED, SKIPPED, Reader, Rows, ScoreDtype
 from .._input import (
     DEFAULT_MAX_BINS,
     BinaryLabels,
@@ -17,17 +20,20 @@ from .._input import (
     stored_options,
     whole_number,
 )
-from .base import from_states
+from .base import from_histogram
 from .binary import PRAccumulator
 from .guarded import Guarded
 from .latest import empty_window, max_row_weight, take
 from .locks import new_lock
 from .notebook import Displayed
+from .sliding import Sliding
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 MAX_SIZE = 2**53
+_MOST_PLAIN_ROWS = 1 << 16
+_PLAIN: dict[Any, ScoreDtype] = {np.dtype(np.float32): "float32", np.dtype(np.float64): "float64"}
 
 
 class RollingPRAccumulator(Displayed, Guarded):
@@ -71,13 +77,16 @@ class RollingPRAccumulator(Displayed, Guarded):
         """Remove all rows and keep the options."""
         window, labels = empty_window(self._size, self._options), BinaryLabels(self._options.pos_label)
         with self._lock:
-            self._window, self._labels, self._omitted = window, labels, 0
+            self._sliding, self._window, self._labels, self._omitted = Sliding(), window, labels, 0
 
     def update(self, y_true: Any, y_score: Any, sample_weight: Any = None) -> None:
         """Add a batch of rows, oldest first, or a single row. Arguments as in `PRAccumulator.update`."""
         with self._lock:
             if sample_weight is None and self._is_plain_row(y_true, y_score):
                 self._window = self._window.added_one(y_true == self._labels.positive, y_score)
+                return
+            if sample_weight is None and (plain := self._as_plain_rows(y_true, y_score)):
+                self._window = self._window.added(plain)
                 return
             batch = Rules(self._options).batch(y_true, y_score, sample_weight)
             window, labels, omitted = self._window, self._labels.copy(), self._omitted
@@ -101,6 +110,22 @@ class RollingPRAccumulator(Displayed, Guarded):
             and label != self._options.ignore_index
         )
 
+    def _as_plain_rows(self, labels: Any, scores: Any) -> Rows | None:
+        """The same for two short arrays."""
+        if not (
+            type(labels) is type(scores) is np.ndarray and labels.shape == scores.shape == (scores.size,)
+        ):
+            return None
+        known, dtype = self._labels.as_numbers(self._options.ignore_index), _PLAIN.get(scores.dtype)
+        if not (known and dtype and labels.dtype.kind in "biu" and 0 < len(scores) <= _MOST_PLAIN_ROWS):
+            return None
+        positive = labels == known[0]
+        if np.count_nonzero(positive | (labels == known[1])) < len(labels) or math.isnan(
+            scores[scores.argmax()]
+        ):
+            return None
+        return Rows(positive.view(np.uint8)[:, None], scores[:, None], dtype)
+
     def _check_weights(self, rows: Rows) -> None:
         if rows.weights is not None and rows.weights.max() > max_row_weight(self._size):
             raise InputValueError(
@@ -111,10 +136,7 @@ class RollingPRAccumulator(Displayed, Guarded):
     def window(self) -> PRAccumulator:
         """A `PRAccumulator` of the rows that are in the window now. Later updates do not change it."""
         with self._lock:
-            states = self._window.states()
-        return from_states(
-            PRAccumulator, states if len(states) == 1 else [merge_states(states)], self._options
-        )
+            return from_histogram(PRAccumulator, self._sliding.histogram(self._window), self._options)
 
     @property
     def size(self) -> int:
@@ -135,7 +157,7 @@ class RollingPRAccumulator(Displayed, Guarded):
     def nbytes(self) -> int:
         """The memory in use, in bytes."""
         with self._lock:
-            return self._window.nbytes
+            return self._window.nbytes + self._sliding.nbytes
 
     def summary(self) -> dict[str, Any]:
         """The window's `PRAccumulator.summary`, with `size`, `n_rows` and the whole stream's `n_omitted`."""

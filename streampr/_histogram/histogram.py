@@ -206,6 +206,9 @@ class Histogram:
                 check_total(max(map(State.total, self.states()), default=0) + float(arrays[-1].sum()))
         return arrays
 
+    def exchange(self, *codes_and_scores: NDArray[Any]) -> int | None:
+        return self._store.exchange(*codes_and_scores)
+
     def add_missed(self, weight: float) -> None:
         ledger: Ledger = self._store.ledger
         if weight > MAX_WEIGHT * 1e-30:

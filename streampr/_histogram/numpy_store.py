@@ -312,6 +312,9 @@ class NumpyStore:
             if column.hold and not column.level and 0 < budget < len(column.bins.keys)
         ]
 
+    def exchange(self, *codes_and_scores: NDArray[Any]) -> None:
+        return None
+
     def measure(self) -> None:
         return None
 

@@ -114,6 +114,12 @@ class Store(Protocol):
     ) -> None:
         """Add sorted bins of the given level to the counts or, with ``squared``, to the companion."""
 
+    def exchange(self, *codes_and_scores: NDArray[Any]) -> int | None:
+        """Take unweighted float64 rows out of the first column, and put in others of a dtype it has seen.
+
+        It gives the level, which never falls; or None if this kernel has no quicker way than counting afresh.
+        """
+
     def note(self, column: int, marks: int, omitted: int, positive: float, negative: float) -> None:
         """Add to what ``read`` gives beside bins and points."""
 

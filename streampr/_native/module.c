@@ -1,5 +1,6 @@
 /* streampr._kernel: the `Store` of _histogram/store.py, and the sums that the measures need most. */
 #include "coco.h"
+#include "exchange.h"
 #include "matching.h"
 #include "moments.h"
 #include "ranking.h"
@@ -38,6 +39,17 @@ static PyObject *kernel_moments(PyObject *Py_UNUSED(module), PyObject *args) {
     return measure_bins(args, moments_as_tuple);
 }
 
+static PyObject *kernel_bins_at_level(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer scores;
+    int level;
+    if (!PyArg_ParseTuple(args, "y*i", &scores, &level))
+        return NULL;
+    const size_t n = (size_t)scores.len / sizeof(double);
+    PyObject *result = is_level(level) ? PyLong_FromSize_t(bins_at_level(scores.buf, n, level)) : NULL;
+    PyBuffer_Release(&scores);
+    return result;
+}
+
 static PyObject *kernel_set_cores(PyObject *Py_UNUSED(module), PyObject *argument) {
     const size_t cores = PyLong_AsSize_t(argument);
     if (PyErr_Occurred())
@@ -49,6 +61,7 @@ static PyObject *kernel_set_cores(PyObject *Py_UNUSED(module), PyObject *argumen
 static PyMethodDef functions[] = {
     {"step_ap", kernel_step_ap, METH_VARARGS, NULL},
     {"moments", kernel_moments, METH_VARARGS, NULL},
+    {"bins_at_level", kernel_bins_at_level, METH_VARARGS, NULL},
     {"coco_ap", kernel_coco_ap, METH_VARARGS, NULL},
     {"match", kernel_match, METH_VARARGS, NULL},
     {"measure_queries", kernel_measure_queries, METH_VARARGS, NULL},

@@ -1,4 +1,5 @@
 #include "store.h"
+#include "exchange.h"
 
 #include <math.h>
 
@@ -186,6 +187,24 @@ static PyObject *store_absorb(PyObject *object, PyObject *args) {
     return result;
 }
 
+static PlainRows plain_rows(const Py_buffer *codes, const Py_buffer *scores) {
+    return (PlainRows){MIN((size_t)codes->len, (size_t)scores->len / sizeof(double)), codes->buf,
+                       scores->buf};
+}
+
+static PyObject *store_exchange(PyObject *object, PyObject *args) {
+    Store *self = (Store *)object;
+    Py_buffer views[4];
+    if (!PyArg_ParseTuple(args, "y*y*y*y*", &views[0], &views[1], &views[2], &views[3]))
+        return NULL;
+    Column *column = column_at(self, 0);
+    const bool done = column && column_exchange(column, &self->columns.rules, plain_rows(views, views + 1),
+                                                plain_rows(views + 2, views + 3));
+    views_release(views, 4);
+    Py_CLEAR(self->memo);
+    return done ? PyLong_FromLong(column->level) : column ? PyErr_NoMemory() : NULL;
+}
+
 static PyObject *store_note(PyObject *self, PyObject *args) {
     Py_ssize_t index;
     unsigned long long omitted;
@@ -341,6 +360,7 @@ static PyMethodDef methods[] = {
     {"try_add_keyed", store_try_add_keyed, METH_VARARGS, NULL},
     {"grow", store_grow, METH_O, NULL},
     {"absorb", store_absorb, METH_VARARGS, NULL},
+    {"exchange", store_exchange, METH_VARARGS, NULL},
     {"note", store_note, METH_VARARGS, NULL},
     {"over", store_over, METH_NOARGS, NULL},
     {"release", store_release, METH_VARARGS, NULL},

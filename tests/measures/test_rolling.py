@@ -16,7 +16,7 @@ BOTH = pytest.mark.parametrize("size", [5, IN_PANES])
 
 @pytest.mark.parametrize(
     ("size", "rows"),
-    [(1, 50), (7, 200), (1_000, 5_000), (100_000, 330_000), (IN_PANES, 330_000), (2_200_000, 150_000)],
+    [(1, 50), (7, 200), (1_000, 5_000), (100_000, 230_000), (IN_PANES, 230_000), (2_200_000, 150_000)],
 )
 @pytest.mark.parametrize("weighted", [False, True])
 def test_the_window_is_the_latest_rows_in_any_batches(size, rows, weighted):
@@ -42,6 +42,27 @@ def test_the_window_is_the_latest_rows_in_any_batches(size, rows, weighted):
     assert at_once.to_bytes() == acc.to_bytes()
 
 
+@pytest.mark.parametrize(
+    "options", [{"max_bins": 64}, {"max_bins": 200, "pinned_thresholds": [0.3, 0.5]}, {}]
+)
+def test_a_window_that_is_asked_for_after_every_small_batch(kernel, options):
+    """The scores spread out and draw together, so the level moves both ways. Other kinds of row pass by."""
+    rng, size, batches, levels = np.random.default_rng(0), 300, [], []
+    acc = RollingPRAccumulator(size, **options)
+    for step in range(220):
+        n = rng.integers(1, 30)
+        scores = 0.5 + rng.normal(size=n) * 10 ** (np.sin(step / 9) * 2 - 1.5)
+        scores = scores.round(1 if 90 < step < 120 else 9).astype(np.float64 if step == 40 else np.float32)
+        batches += [(rng.random() < 0.3, score, 2 if step == 150 else 1) for score in scores]
+        acc.update(*map(np.array, zip(*batches[-n:], strict=True)))
+        window, expected = acc.window(), filled(*map(np.array, zip(*batches[-size:], strict=True)), **options)
+        assert window.to_bytes() == expected.to_bytes()
+        window.update([1], [0.25])
+        acc = acc.copy() if step % 70 == 50 else acc
+        levels.append(expected._state().level)
+    assert not options or ((np.diff(levels) > 0).sum() > 5 and (np.diff(levels) < 0).sum() > 5)
+
+
 @BOTH
 def test_single_rows_equal_a_batch(size):
     y, scores, _ = random_rows(1, 4_000)  # its scores include -0.0
@@ -51,8 +72,9 @@ def test_single_rows_equal_a_batch(size):
     at_once.update(y, scores)
     assert one_by_one == at_once
     for row in ((2, 0.5), (1, math.nan), ("1", 0.5)):
-        with pytest.raises(ValueError):
-            one_by_one.update(*row)
+        for form in (row, [np.array([each]) for each in row]):
+            with pytest.raises(ValueError):
+                one_by_one.update(*form)
 
 
 @BOTH
