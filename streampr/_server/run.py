@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import logging
 import signal
 import socket
@@ -97,5 +98,6 @@ def _run(server: Server, listener: socket.socket, address: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, stop)
     sys.setswitchinterval(_SWITCH_INTERVAL)
+    gc.freeze()  # or each full collection would walk through the web framework, with every request waiting
     print(f"streampr is serving at {address}", file=sys.stderr, flush=True)
     server.run([listener])

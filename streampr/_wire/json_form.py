@@ -116,9 +116,13 @@ def _decode_slowly(kind: type[M], body: bytes) -> M:
     for name in fields.keys() - kind.__struct_fields__:
         raise InputValueError(f"{name!r:.80} is not a field of {kind.kind}, which has {known}")
     try:
-        return msgspec.convert(fields, kind)
-    except (msgspec.ValidationError, UnicodeEncodeError) as error:
+        message = msgspec.convert(fields, kind)
+        msgspec.json.encode(fields)  # ``json`` reads a lone surrogate, which nothing could store or send on
+    except UnicodeEncodeError as error:
+        raise InputValueError(f"the body has {error.object!r:.80}, which is not valid Unicode") from None
+    except msgspec.ValidationError as error:
         raise InputValueError(_explain(kind, fields, str(error))) from None
+    return message
 
 
 def _explain(kind: type[Message], fields: dict[str, Any], fault: str) -> str:
@@ -135,15 +139,21 @@ def _explain(kind: type[Message], fields: dict[str, Any], fault: str) -> str:
 
 
 def _plain(value: Any) -> Any:
+    if isinstance(value, float):
+        return float(value) if not math.isinf(value) else "Infinity" if value > 0 else "-Infinity"
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | np.ndarray):
-        return [_plain(item) for item in (value.tolist() if isinstance(value, np.ndarray) else value)]
-    if isinstance(value, float) and not math.isfinite(value):
-        return None if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-    return value
+    if isinstance(value, np.ndarray):
+        return _plain(value.tolist()) if np.isinf(value).any() else value.tolist()
+    if isinstance(value, (list, tuple)):
+        return [_plain(item) for item in value]
+    # An error may quote a path that is not UTF-8.
+    return value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value
 
 
 def strict_json(answer: Any) -> bytes:
-    """For any parser: NaN becomes null, and an infinity a string."""
-    return json.dumps(_plain(answer), separators=(",", ":"), allow_nan=False).encode()
+    """For any parser: NaN becomes null, and an infinity a string.
+
+    No other thread runs during the encoding, for which ``json`` would take ten times as long.
+    """
+    return msgspec.json.encode(_plain(answer))

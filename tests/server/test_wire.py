@@ -1,3 +1,4 @@
+import json
 import math
 import subprocess
 import sys
@@ -12,7 +13,7 @@ need("msgspec")
 need("httpx")
 
 from streampr._errors import InputError  # noqa: E402
-from streampr._wire import MAX_BODY_BYTES, MAX_ROWS, LabelledRows, Predictions, decode, encode  # noqa: E402
+from streampr._wire import MAX_BODY_BYTES, MAX_ROWS, LabelledRows, Predictions, decode, encode, strict_json  # noqa: E402
 
 
 def test_it_needs_no_web_framework_and_no_monitor():
@@ -42,6 +43,21 @@ def test_arrays_survive_the_way(last):
     assert decode(LabelledRows, encode(message)) == LabelledRows(
         score=[0.1, last], label=[True, False], slices={"c": "é"}
     )
+
+
+@pytest.mark.parametrize(
+    "field",
+    ['"batch_id": "%s"', '"time": ["%s"]', '"model": "%s"', '"slices": {"%s": 1}', '"classes": ["%s", 1]'],
+)
+def test_half_a_surrogate_pair_is_refused(field):
+    with pytest.raises(InputError, match="not valid Unicode"):
+        decode(LabelledRows, b'{"label": 1, "score": 1, %s}' % (field % "\\ud800").encode())
+
+
+def test_an_answer_is_strict_json():
+    answer = {"a": np.array([math.inf, math.nan]), "b": (np.float64(0.1), -math.inf, None), "c": "é\udcff"}
+    expected = {"a": ["Infinity", None], "b": [0.1, "-Infinity", None], "c": "é\\udcff"}
+    assert json.loads(strict_json(answer), parse_constant=pytest.fail) == expected
 
 
 def test_marks_inside_strings_do_not_count():
