@@ -63,6 +63,16 @@ def test_long_lists(benchmark, report):
     report("the same, with its dicts ready", trec / own, "× pytrec_eval", at_least=20)
 
 
+@pytest.mark.parametrize(("relevant", "dtype"), [(100, "float32"), (300, "float32"), (30, "float64")])
+def test_harder_long_lists(benchmark, report, relevant, dtype):
+    labels, scores = problem(5000, 1000, relevant)
+    scores = scores + np.random.default_rng(1).random(scores.shape, dtype) / 1000
+    own, numpy = race(benchmark, lambda: ours(5000, labels, scores), lambda: by_argsort(5000, labels, scores))
+    report(
+        f"5,000 × 1,000, {relevant} relevant, {dtype}", numpy / own, "× NumPy", detail=f"{own * 1e3:.0f} ms"
+    )
+
+
 def test_short_lists(benchmark, report):
     rows = problem(100_000, 100, 4)
     own, numpy = race(benchmark, lambda: ours(256, *rows), lambda: by_argsort(256, *rows))

@@ -49,6 +49,7 @@ def measure_queries(
     values: Floats,
     /,
 ) -> None: ...
+def sum_parts(values: Floats, sums: Floats, /) -> None: ...
 def coco_ap(
     edges: Keys,
     keys: Keys,

@@ -14,7 +14,7 @@ from .._errors import InputTypeError, InputValueError
 from .._histogram import MAX_BINS, MIN_BINS, Floats, Reader, require
 from .._input import boxes, real_number, whole_number
 from .._measures import Interval, defined, matching, warn_undefined
-from .base import Mergeable, from_states
+from .base import Mergeable, check_same, from_states
 from .binary import PRAccumulator
 from .detection_counts import RANGES, Census, DetectionCounts, encode
 from .locks import new_lock
@@ -115,7 +115,7 @@ class DetectionAccumulator(Displayed, Mergeable):
         self.reset()
 
     def reset(self) -> None:
-        """Forget every image and keep the options."""
+        """Remove all images and keep the options."""
         with self._lock:
             self._counts = DetectionCounts(*self._protocol[1:])
 
@@ -278,9 +278,7 @@ class DetectionAccumulator(Displayed, Mergeable):
         if not isinstance(other, DetectionAccumulator):
             raise InputTypeError(f"cannot merge a {type(other).__name__} into a {type(self).__name__}")
         for name in ("iou_thresholds", "max_detections"):
-            mine, theirs = getattr(self, name), getattr(other, name)
-            if mine != theirs:
-                raise InputValueError(f"cannot merge accumulators with different {name}: {mine} and {theirs}")
+            check_same(name, getattr(self, name), getattr(other, name))
         # One lock at a time, so that a.merge(b) and b.merge(a) cannot wait for each other.
         with other._lock:
             snapshot, budget = other._counts.snapshot(), other._protocol.max_bins

@@ -13,13 +13,13 @@ from .._errors import InputTypeError, InputValueError
 from .._histogram import Reader, require
 from .._input import Label, NanPolicy, arguments, queries
 from .._measures import Comparison, means, ranking
-from .base import Mergeable
+from .base import Mergeable, check_same
 from .guarded import Guarded
 from .locks import new_lock
 from .notebook import Displayed
 from .paired import checked_names
 from .query_totals import QueryTotals, column_of, measured, pack_squares, plus, read_squares
-from .ranking import RankingAccumulator, parts_of, with_totals
+from .ranking import LABEL_OPTIONS, RankingAccumulator, parts_of, with_totals
 
 if TYPE_CHECKING:
     from typing_extensions import Self
@@ -40,11 +40,23 @@ class _Rankers(NamedTuple):
 
 
 class PairedRankingAccumulator(Displayed, Guarded, Mergeable):
-    """Compares rankers query by query, which shows far smaller differences than their own intervals do.
+    """Compares rankers on the same queries, and says whether one is really better.
+
+    The comparison is query by query, so it detects much smaller differences than separate confidence
+    intervals do. `pair[name]` is a copy of one ranker's results, as a `RankingAccumulator`.
 
     Args:
-        models: The rankers' names, 2 to 32.
-        ks, graded, pos_label, ignore_index, nan_policy: As in ``RankingAccumulator``.
+        models: The names of 2 to 32 rankers.
+        ks, pos_label, ignore_index, nan_policy, graded: As in `RankingAccumulator`.
+
+    Examples:
+        >>> from streampr import PairedRankingAccumulator
+        >>> pair = PairedRankingAccumulator(["old", "new"])
+        >>> for _ in range(30):
+        ...     pair.update([1, 0], {"old": [0.4, 0.6], "new": [0.7, 0.3]})
+        >>> result = pair.compare("old", "new", metric="mrr")
+        >>> result.difference, result.p_value < 0.05
+        (0.5, True)
     """
 
     _KIND = "paired ranking"
@@ -63,13 +75,13 @@ class PairedRankingAccumulator(Displayed, Guarded, Mergeable):
         self._blank = RankingAccumulator(
             ks=ks, pos_label=pos_label, ignore_index=ignore_index, nan_policy=nan_policy, graded=graded
         )
-        self._header = {"models": self._names, "ks": self._blank.ks, "graded": graded}
+        self._graded = graded
         self._pairs = list(combinations(range(len(self._names)), 2))
         self._lock = new_lock()
         self.reset()
 
     def reset(self) -> None:
-        """Forget every query and keep the options."""
+        """Remove all queries and keep the options."""
         with self._lock:
             self._options, self._labels, empty = parts_of(self._blank)
             self._rankers = _Rankers([empty] * len(self._names), [empty.squares] * len(self._pairs))
@@ -84,10 +96,10 @@ class PairedRankingAccumulator(Displayed, Guarded, Mergeable):
         mask: Any = None,
         unretrieved: Any = None,
     ) -> None:
-        """Add whole queries as ``RankingAccumulator.update`` does, with ``y_score`` a dict by ranker.
+        """Add a batch of queries as `RankingAccumulator.update` does, but with `y_score` a dict by ranker.
 
-        Where the rankers retrieved different documents, ``y_true``, ``query``, ``mask`` and ``unretrieved``
-        are such dicts too. Each ranker must have the same queries, in one order.
+        If the rankers retrieved different documents, pass `y_true`, `query`, `mask` and `unretrieved` as such
+        dicts too. Every ranker needs the same queries, in the same order.
         """
         if not isinstance(y_score, Mapping) or y_score.keys() != set(self._names):
             raise InputValueError(
@@ -154,7 +166,7 @@ class PairedRankingAccumulator(Displayed, Guarded, Mergeable):
         return self._names.index(name)
 
     def __getitem__(self, name: str) -> RankingAccumulator:
-        """A copy of one ranker."""
+        """A copy of one ranker's results."""
         return with_totals(self._blank, self._rankers.totals[self._place(name)])
 
     def _compared(self, a: int, b: int, metric: str, confidence: float) -> Comparison:
@@ -166,9 +178,13 @@ class PairedRankingAccumulator(Displayed, Guarded, Mergeable):
     def compare(
         self, baseline: str, candidate: str, *, metric: str = "map", confidence: float = 0.95
     ) -> Comparison:
-        """The candidate minus the baseline, by a paired t-test over the queries that have something relevant.
+        """Return the candidate's mean minus the baseline's, with a confidence interval and a p-value.
 
-        ``metric`` is as in ``RankingAccumulator.confidence_interval``. Too few queries give a warning.
+        It is a paired t-test over the queries that have a relevant document. Fewer than 25 give a warning.
+
+        Args:
+            baseline, candidate: Two of the rankers' names.
+            metric, confidence: As in `RankingAccumulator.confidence_interval`.
         """
         result = self._compared(
             self._place(baseline),
@@ -181,7 +197,7 @@ class PairedRankingAccumulator(Displayed, Guarded, Mergeable):
         return result
 
     def summary(self) -> dict[str, Any]:
-        """Each ranker's ``summary()``, and the MAP of each later one compared with the first's."""
+        """A dict with each ranker's `summary()`, and the comparison of each one's MAP with the first's."""
         with self._lock:
             return {
                 "n_queries": self._rankers.totals[0].queries,
@@ -198,24 +214,19 @@ class PairedRankingAccumulator(Displayed, Guarded, Mergeable):
         )
 
     def merge(self, other: Self) -> Self:
-        """Add the queries of ``other``, which stays as it is. The rankers and the options must match."""
+        """Add the queries of `other` and return this accumulator. The rankers and options must match."""
         if not isinstance(other, PairedRankingAccumulator):
             raise InputTypeError(f"cannot merge a {type(other).__name__} into a {type(self).__name__}")
-        mine, theirs = ({**each._header, "pos_label": each._options.pos_label} for each in (self, other))
-        if mine != theirs:
-            raise InputValueError(f"cannot merge accumulators with different options: {mine} and {theirs}")
+        check_same("models", self._names, other._names)
+        self._blank.copy().merge(other._blank)  # which checks the options
         with self._lock:
             self._rankers = self._rankers.plus(other._rankers)
         return self
 
     def _encode(self) -> tuple[dict[str, Any], bytes]:
         (totals, squares), options = self._rankers, self._options
-        header = {
-            **self._header,
-            "pos_label": options.pos_label,
-            "ignore_index": options.ignore_index,
-            "nan_policy": options.nan_policy,
-        }
+        header = {"models": self._names, "ks": self._blank.ks, "graded": self._graded}
+        header |= {name: getattr(options, name) for name in LABEL_OPTIONS}
         return header, b"".join([*map(QueryTotals.encode, totals), *map(pack_squares, squares)])
 
     @classmethod

@@ -1,4 +1,7 @@
-"""``QueryTotals``: what measured queries leave behind. docs/format.md gives the stored layout."""
+"""``QueryTotals``: what measured queries leave behind.
+
+docs/reference/state-format.md gives the stored layout.
+"""
 
 from __future__ import annotations
 
@@ -70,15 +73,8 @@ class QueryTotals(NamedTuple):
         values, relevant, retrieved = measures
         count = int(np.count_nonzero(relevant))
         sums, squares = means.exact_sums(values)
-        return cls(
-            sums,
-            squares if len(sums) == ranking.all_columns(ks) else (),
-            count,
-            len(values) - count,
-            sum(relevant.tolist()),
-            int(retrieved.sum()),
-            omitted,
-        )
+        counts = count, len(values) - count, sum(relevant.tolist()), int(retrieved.sum()), omitted
+        return cls(sums, squares if len(sums) == ranking.all_columns(ks) else (), *counts)
 
     def plus(self, other: QueryTotals) -> QueryTotals:
         counts = plus(self[2:], other[2:])

@@ -18,7 +18,7 @@ from .._input import (
     whole_number,
 )
 from .._measures import Interval, defined, means, ranking, warn_undefined
-from .base import Mergeable
+from .base import Mergeable, check_same
 from .guarded import Guarded
 from .locks import new_lock
 from .notebook import Displayed
@@ -27,7 +27,7 @@ from .query_totals import QueryTotals, checked_ks, column_of, measured
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_LABEL_OPTIONS = ("pos_label", "ignore_index", "nan_policy")
+LABEL_OPTIONS = ("pos_label", "ignore_index", "nan_policy")
 _AT_K = {
     "precision_at": "precision",
     "recall_at": "recall",
@@ -38,16 +38,24 @@ _AT_K = {
 
 
 class RankingAccumulator(Displayed, Guarded, Mergeable):
-    """MAP, NDCG, MRR, hit rate, precision and recall over a stream of queries, as trec_eval defines them.
+    """MAP, NDCG, MRR, hit rate, precision and recall, averaged over queries as trec_eval defines them.
 
-    Nothing is binned: every result is exact. Documents with equal scores are one threshold in AP, and
-    otherwise count as the mean over their orders. Queries with nothing relevant stay out of every mean, and
-    are counted.
+    Use it for search and recommendation. Memory is constant and every result is exact. Queries without a
+    relevant document are counted, and left out of every mean. Documents with equal scores are one threshold
+    in AP; the other measures take the mean over all their orders.
 
     Args:
-        ks: Up to 1,000 cut-offs, for the measures at k.
-        graded: Whether ``y_true`` holds grades, which are NDCG's gains. Any grade above 0 is relevant.
-        pos_label, ignore_index, nan_policy: As in ``PRAccumulator``.
+        ks: The cut-offs for the measures at k, up to 1,000 of them. Only these can be asked for later.
+        pos_label, ignore_index, nan_policy: As in `PRAccumulator`.
+        graded: Whether `y_true` holds relevance grades instead of two labels. Any grade above 0 is relevant,
+            and NDCG uses the grade as the gain.
+
+    Examples:
+        >>> from streampr import RankingAccumulator
+        >>> ranking = RankingAccumulator(ks=[1, 2])
+        >>> ranking.update([[1, 0, 0], [0, 1, 0]], [[0.9, 0.5, 0.1], [0.8, 0.6, 0.2]])  # two queries
+        >>> ranking.mean_average_precision(), ranking.hit_rate_at(1), round(ranking.ndcg_at(2), 3)
+        (0.75, 0.5, 0.815)
     """
 
     _KIND = "ranking"
@@ -73,7 +81,7 @@ class RankingAccumulator(Displayed, Guarded, Mergeable):
         self.reset()
 
     def reset(self) -> None:
-        """Forget every query and keep the options."""
+        """Remove all queries and keep the options."""
         labels = (queries.Grades if self._graded else BinaryLabels)(self._options.pos_label)
         with self._lock:
             self._totals, self._labels = QueryTotals.empty(self._ks), labels
@@ -88,17 +96,18 @@ class RankingAccumulator(Displayed, Guarded, Mergeable):
         mask: Any = None,
         unretrieved: Any = None,
     ) -> None:
-        """Add whole queries: all of them or, on an error, none.
+        """Add a batch of queries, each with all its documents. On an error, nothing is added.
 
         Args:
-            y_true, y_score: The relevance and the score of each retrieved document. ``(n,)``, ``(n, 1)`` and
-                ``(1, n)`` are one query, and ``(queries, documents)`` is a batch.
-            n_relevant: For each query, all its relevant documents, retrieved or not; those that were not are
-                false negatives. With ``query``, a mapping by id, or in the order of the queries' first rows.
-            query: For flat rows of several queries, each row's id: a whole number or text.
-            mask: Booleans, True for documents to leave out, such as padding or items already seen.
-            unretrieved: In place of ``n_relevant``, the grades of each query's documents that were not
-                retrieved, which NDCG needs.
+            y_true, y_score: The relevance and the score of each retrieved document. The shape
+                `(queries, documents)` is a batch; `(n,)`, `(n, 1)` and `(1, n)` are one query. `y_true` may
+                also be sparse, or a set of column numbers per query.
+            n_relevant: Per query, the number of all its relevant documents, if some were not retrieved.
+                With `query`, either a mapping by id or values in the order in which the queries first appear.
+            query: The query id of each row, a whole number or text, for flat rows of several queries.
+            mask: Booleans that are True for documents to leave out, such as padding or items already seen.
+            unretrieved: Instead of `n_relevant`: per query, the grades of the relevant documents that were
+                not retrieved. NDCG needs these with `graded=True`.
         """
         batch = queries.query_batch(self._options, y_true, y_score, n_relevant, query, mask, unretrieved)
         with self._lock:
@@ -108,36 +117,37 @@ class RankingAccumulator(Displayed, Guarded, Mergeable):
             self._totals, self._labels = totals, labels.copy()
 
     def merge(self, other: Self) -> Self:
-        """Add the queries of ``other``, which is unchanged. ``ks``, ``pos_label``, ``graded`` must match."""
+        """Add the queries of `other`, which is unchanged, and return this accumulator.
+
+        `ks`, `pos_label` and `graded` must match.
+        """
         if not isinstance(other, RankingAccumulator):
             raise InputTypeError(f"cannot merge a {type(other).__name__} into a {type(self).__name__}")
-        mine, theirs = ((each._ks, each._options.pos_label, each._graded) for each in (self, other))
-        if mine != theirs:
-            raise InputValueError(
-                f"cannot merge accumulators with different ks, pos_label or graded: {mine} and {theirs}"
-            )
+        check_same("ks", self._ks, other._ks)
+        check_same("pos_label", self._options.pos_label, other._options.pos_label)
+        check_same("graded", self._graded, other._graded)
         with self._lock:
             self._totals = self._totals.plus(other._totals)
         return self
 
     @property
     def ks(self) -> tuple[int, ...]:
-        """The cut-offs, ascending."""
+        """The cut-offs, in ascending order."""
         return self._ks
 
     @property
     def n_queries(self) -> int:
-        """The queries in the means: those with something relevant."""
+        """The number of queries in the means: those with a relevant document."""
         return self._totals.queries
 
     @property
     def n_queries_without_relevant(self) -> int:
-        """The queries that are left out of the means."""
+        """The number of queries without a relevant document, which are left out of the means."""
         return self._totals.without_relevant
 
     @property
     def n_omitted(self) -> int:
-        """The documents that ``nan_policy="omit"`` has skipped."""
+        """The number of documents that `nan_policy="omit"` has skipped."""
         return self._totals.omitted
 
     def _holding(self, measure: str, place: int, stacklevel: int) -> QueryTotals:
@@ -161,20 +171,28 @@ class RankingAccumulator(Displayed, Guarded, Mergeable):
         return float(self._holding(name, place, 5).means()[place])
 
     def mean_average_precision(self, k: int | None = None) -> float:
-        """The mean over queries of their step AP. With ``k``, only the top k documents add to it, and the
-        divisor is still all relevant ones."""
+        """MAP: the mean of each query's average precision.
+
+        Args:
+            k: One of `ks`. Only the top k documents then add to a query's sum, which is still divided by the
+                number of all its relevant documents, as in trec_eval's `map_cut`.
+        """
         return self._mean("map", k)
 
     def ndcg_at(self, k: int) -> float:
-        """The mean of the top k's gain, each grade over log2(rank + 1), as a share of the best possible."""
+        """NDCG at `k`, one of `ks`: the sum of grade / log2(rank + 1), as a share of the best possible."""
         return self._mean("ndcg", k)
 
     def mean_reciprocal_rank(self, k: int | None = None) -> float:
-        """The mean of one over the rank of the first relevant document, or of 0 if none is in the top k."""
+        """MRR: the mean of one over the rank of each query's first relevant document.
+
+        Args:
+            k: One of `ks`. A query then counts as 0 if its top k has no relevant document.
+        """
         return self._mean("mrr", k)
 
     def hit_rate_at(self, k: int) -> float:
-        """The share of queries with a relevant document in the top k."""
+        """The share of queries with a relevant document in the top `k`, one of `ks`."""
         return self._mean("hit_rate", k)
 
     def r_precision(self) -> float:
@@ -182,29 +200,34 @@ class RankingAccumulator(Displayed, Guarded, Mergeable):
         return self._mean("r_precision")
 
     def precision_at(self, k: int) -> float:
-        """The mean of the relevant documents in the top k over k, also where fewer were retrieved."""
+        """The mean share of the top `k`, one of `ks`, that is relevant. A shorter list also divides by k."""
         return self._mean("precision", k)
 
     def recall_at(self, k: int) -> float:
-        """The mean share of a query's relevant documents that is in its top k."""
+        """The mean share of a query's relevant documents that is in its top `k`, one of `ks`."""
         return self._mean("recall", k)
 
     def interpolated_precision(self) -> Floats:
-        """For recall 0, 0.1, ... 1, the mean of each query's best precision at that recall or beyond."""
+        """Eleven values, for recall 0, 0.1, ... 1: the mean of the best precision at that recall or more."""
         return self._holding("interpolated precision", ranking.AP, 4).means()[ranking.INTERPOLATED]
 
     def confidence_interval(self, metric: str = "map", confidence: float = 0.95) -> Interval:
-        """For the mean of the population that the queries were drawn from.
+        """A `(lower, upper)` interval for a measure's mean in the population that the queries come from.
 
-        ``metric`` is ``"map"``, ``"mrr"`` or ``"r_precision"``; or one of ``map``, ``ndcg``, ``mrr``,
-        ``hit_rate``, ``precision`` and ``recall`` with a cut-off, as in ``"ndcg@10"``.
+        Args:
+            metric: `"map"`, `"mrr"` or `"r_precision"`; or `map`, `ndcg`, `mrr`, `hit_rate`, `precision` or
+                `recall` with one of `ks`, as in `"ndcg@10"`.
+            confidence: The chance that such an interval holds the true value.
         """
         confidence, place = arguments.inner_share(confidence, "confidence"), column_of(metric, self._ks)
         totals = self._holding(f"the interval of {metric}", ranking.all_columns(self._ks) - 1, 4)
         return means.mean_interval(totals.sums[place], totals.squares[place], totals.queries, confidence)
 
     def summary(self) -> dict[str, Any]:
-        """Every figure, as a dict that ``json.dumps`` takes. What is undefined or not kept is None."""
+        """All measures and counts, in a dict that `json.dumps` accepts. An undefined value is `None`.
+
+        A measure at k, such as `ndcg_at`, is a dict with the cut-offs, as text, for keys.
+        """
         totals, places = self._totals, ranking.columns(self._ks)
         found = [defined(mean) for mean in totals.means().tolist()] + [None] * len(places)
         return {
@@ -234,14 +257,14 @@ class RankingAccumulator(Displayed, Guarded, Mergeable):
 
     def _encode(self) -> tuple[dict[str, Any], bytes]:
         totals = self._totals
-        header = {"ks": self._ks, **{name: getattr(self._options, name) for name in _LABEL_OPTIONS}}
+        header = {"ks": self._ks, **{name: getattr(self._options, name) for name in LABEL_OPTIONS}}
         if totals.squares or self._graded:
             header |= {"graded": self._graded, "measures": len(totals.sums)}
         return header, totals.encode()
 
     @classmethod
     def _decode(cls, header: dict[str, Any], body: Reader) -> Self:
-        fields = {"ks", *_LABEL_OPTIONS}
+        fields = {"ks", *LABEL_OPTIONS}
         require(header.keys() in (fields, {*fields, "graded", "measures"}), "its header has the wrong fields")
         count = header.pop("measures", None)
         accumulator = cls(**header)

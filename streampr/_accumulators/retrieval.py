@@ -1,7 +1,7 @@
 """``Retrieval``: the state of a torch retrieval metric, whose queries may arrive in pieces.
 
 It keeps the rows of queries that may still grow, and a sum over those that were promised whole.
-docs/format.md gives the stored layout.
+docs/reference/state-format.md gives the stored layout.
 """
 
 from __future__ import annotations

@@ -11,7 +11,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from .._histogram import Floats
+from .._histogram import Floats, store
 from .results import Comparison, Interval
 from .student import t_quantile, two_sided_p
 
@@ -29,19 +29,19 @@ def exact_sums(values: Floats) -> tuple[tuple[int, ...], tuple[int, ...]]:
     """
     sums, squares = [0] * values.shape[1], [0] * values.shape[1]
     for start in range(0, len(values), _AT_ONCE):
-        rest = values[start : start + _AT_ONCE]
-        parts = np.empty((4, *rest.shape))
-        with np.errstate(under="ignore"):
-            np.multiply(rest, 2.0**43, out=parts[2])
-            np.ceil(np.multiply(parts[2], rest, out=parts[3]), out=parts[3])
-        for whole, scale in zip(parts[:2], (2.0**43, 2.0**42), strict=True):
-            parts[2] -= np.floor(parts[2], out=whole)
-            parts[2] *= scale
-        np.floor(parts[2], out=parts[2])
-        high, middle, low, squared = (np.ones(len(rest)) @ parts).astype(np.int64).tolist()
+        parts, some = np.zeros((4, values.shape[1])), np.ascontiguousarray(values[start : start + _AT_ONCE])
+        (store.native.sum_parts if store.native else _sum_parts)(some, parts)
+        high, middle, low, squared = parts.astype(np.int64).tolist()
         sums = [old + (a << 85) + (b << 42) + c for old, a, b, c in zip(sums, high, middle, low, strict=True)]
         squares = list(map(operator.add, squares, squared))
     return tuple(sums), tuple(squares)
+
+
+def _sum_parts(values: Floats, sums: Floats) -> None:
+    with np.errstate(under="ignore"):
+        rest, high = np.modf(values * 2.0**43)
+        rest, middle = np.modf(rest * 2.0**43)
+        sums += np.sum([high, middle, np.floor(rest * 2.0**42), np.ceil(values * 2.0**43 * values)], axis=1)
 
 
 def _standard_error(total: int, squares: int, count: int) -> float:

@@ -65,6 +65,7 @@ static PyMethodDef functions[] = {
     {"coco_ap", kernel_coco_ap, METH_VARARGS, NULL},
     {"match", kernel_match, METH_VARARGS, NULL},
     {"measure_queries", kernel_measure_queries, METH_VARARGS, NULL},
+    {"sum_parts", kernel_sum_parts, METH_VARARGS, NULL},
     {"set_cores", kernel_set_cores, METH_O, NULL},
     {0},
 };

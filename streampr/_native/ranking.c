@@ -1,9 +1,11 @@
 /* _measures/ranking.py for a batch of queries. It explains the measures, and must give the same bits.
  *
- * Only the relevant documents are sorted. The others are just counted: how many outscore or tie with each.
+ * All that matters of the other documents is how many outscore or tie with each relevant one.
  */
 #include "ranking.h"
 #include "rounding.h"
+#include "sort.h"
+#include "stretches.h"
 
 #include <math.h>
 
@@ -20,9 +22,10 @@ enum {
     MEASURES,
     RANKING_VIEWS
 };
-/* Up to this many ties, comparing a document with all of them is quicker than a search. */
-#define COMPARED 40
-#define MOST_BUCKETS 4096
+/* Up to this many ties, comparing each document with all of them is quicker than sorting or searching. */
+#define COMPARED 24
+#define FEW_HITS 8
+#define FEW_DOUBTS 8
 
 static const double RECALLS[] = {0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1};
 
@@ -50,6 +53,18 @@ INLINE double sum_value(Sum sum) { return sum.sum + sum.lost; }
 
 /* Best first. Returns whichever array holds the result. */
 static Hit *sort_hits(Hit *hits, Hit *spare, size_t n) {
+    if (n <= FEW_HITS) {
+        /* Counting needs no branch that could be mispredicted. */
+        for (size_t i = 0; i < n; i++)
+            spare[i] = hits[i];
+        for (size_t i = 0; i < n; i++) {
+            size_t place = 0;
+            for (size_t j = 0; j < n; j++)
+                place += j < i ? hits[j].score >= hits[i].score : hits[j].score > hits[i].score;
+            spare[place] = hits[i];
+        }
+        return spare;
+    }
     for (size_t width = 1; width < n; width *= 2) {
         for (size_t start = 0; start < n; start += 2 * width) {
             const size_t middle = MIN(start + width, n), stop = MIN(middle + width, n);
@@ -84,13 +99,11 @@ static Hit *sort_hits(Hit *hits, Hit *spare, size_t n) {
             kept[i] = (type)NAN;                                                                             \
         for (size_t t = 0; t < n_ties; t++) {                                                                \
             const type score = (type)ties[t].score;                                                          \
-            counter above = 0, reached = 0;                                                                  \
-            for (size_t i = 0; i < padded; i++) {                                                            \
-                above += kept[i] > score;                                                                    \
-                reached += kept[i] >= score;                                                                 \
-            }                                                                                                \
-            ties[t].above += (double)above;                                                                  \
-            ties[t].size += (double)(reached - above);                                                       \
+            counter both = 0;                                                                                \
+            for (size_t i = 0; i < padded; i++)                                                              \
+                both += kept[i] > score ? 1 : kept[i] == score ? 2 * BLOCK : 0;                              \
+            ties[t].above += (double)(both & (2 * BLOCK - 1));                                               \
+            ties[t].size += (double)(both / (2 * BLOCK));                                                    \
         }                                                                                                    \
     }
 
@@ -107,6 +120,7 @@ typedef struct {
     Tie *ties;
     double *tie_scores;
     int64_t *tallies;
+    int32_t *keys, *spare_keys;
 } Ranker;
 
 INLINE double score_at(const Ranker *r, size_t i) {
@@ -129,54 +143,91 @@ static size_t find_hits(const Ranker *r, size_t start, size_t stop) {
     return n;
 }
 
-/* It never falls as the score does, and is 0 for NaN. */
-INLINE int bucket_of(double score, double top, double scale, double last) {
-    const double place = (top - score) * scale, capped = place > last ? last : place;
-    return (int)(capped > 0 ? capped : 0);
+/* Keys rise as scores fall, and both zeros have the same. */
+INLINE int32_t key_of(float score) {
+    const int32_t bits = narrow_bits_of(score), size = bits & INT32_MAX;
+    return bits < 0 ? size : -size;
 }
 
-VECTORISED static void find_buckets(const double *scores, size_t n, double top, double scale, double last,
-                                    int *restrict buckets) {
+/* Best first. Without grades, float32 scores need no payload, and sort several times as fast. */
+static const Hit *sorted_hits(const Ranker *r, size_t n) {
+    if (r->grades || !r->narrow || n <= FEW_HITS)
+        return sort_hits(r->hits, r->spare, n);
     for (size_t i = 0; i < n; i++)
-        buckets[i] = bucket_of(scores[i], top, scale, last);
+        r->keys[i] = key_of((float)r->hits[i].score);
+    sort_integers(r->keys, n, r->spare_keys);
+    for (size_t i = 0; i < n; i++)
+        r->hits[i].score = r->keys[i] < 0 ? from_narrow_bits(-r->keys[i]) : -from_narrow_bits(r->keys[i]);
+    return r->hits;
 }
 
-/* What comparing does, for many ties. A table over their range of scores mostly spares the search. */
-static void look_up(const Ranker *ranker, size_t n, size_t start, size_t stop) {
+VECTORISED static void find_keys(const Ranker *ranker, size_t start, size_t n, int32_t *restrict keys) {
     const Ranker r = *ranker;
-    const int last = (int)MIN(MIN(8 * n, stop - start), MOST_BUCKETS - 1);
-    const double top = r.ties[0].score, span = top - r.ties[n - 1].score;
-    const double scale = span > 1e-300 && span < 1e300 ? last / span : 0;
-    size_t firsts[MOST_BUCKETS + 1];
-    for (size_t t = 0, bucket = 0; t <= n; t++) {
-        r.tie_scores[t] = t < n ? r.ties[t].score : NAN;
-        for (size_t own = (size_t)(t < n ? bucket_of(r.tie_scores[t], top, scale, last) : last + 1);
-             bucket <= own; bucket++)
-            firsts[bucket] = t;
+    for (size_t i = 0; i < n; i++) {
+        const int32_t key = key_of(r.narrow ? ((const float *)r.scores)[start + i]
+                                            : (float)((const double *)r.scores)[start + i]);
+        keys[i] = r.codes[start + i] < 2 ? key : INT32_MAX;
     }
-    memset(r.tallies, 0, 2 * (n + 1) * sizeof *r.tallies);
-    for (; start < stop; start += BLOCK) {
+}
+
+static void place_by_comparing(const Ranker *r, Tie *ties, size_t n_ties, size_t start, size_t stop) {
+    for (size_t t = 0; t < n_ties; t++)
+        ties[t].above = ties[t].size = 0;
+    for (; n_ties && start < stop; start += BLOCK) {
         const size_t size = MIN(stop - start, BLOCK);
-        double scores[BLOCK];
-        int buckets[BLOCK];
-        size_t places[BLOCK];
-        for (size_t i = 0; i < size; i++)
-            scores[i] = score_at(&r, start + i);
-        find_buckets(scores, size, top, scale, last, buckets);
-        for (size_t i = 0; i < size; i++) {
-            size_t t = firsts[buckets[i]];
-            t += r.tie_scores[t] > scores[i];
-            t += r.tie_scores[t] > scores[i];
-            if (UNLIKELY(r.tie_scores[t] > scores[i])) {
-                for (size_t left = n - t + 1; left > 1; left -= left / 2)
-                    t += left / 2 & -(size_t)(r.tie_scores[t + left / 2 - 1] > scores[i]);
-            }
-            places[i] = 2 * t + (r.tie_scores[t] >= scores[i]);
-        }
-        for (size_t i = 0; i < size; i++)
-            r.tallies[places[i]] += r.codes[start + i] < 2;
+        if (r->narrow)
+            compare_narrow((const float *)r->scores + start, r->codes + start, size, ties, n_ties);
+        else
+            compare_wide((const double *)r->scores + start, r->codes + start, size, ties, n_ties);
     }
-    for (size_t t = 0, above = 0; t < n; above += (size_t)r.tallies[2 * t++ + 1]) {
+}
+
+/* Sorts the scores as float32. The ties then search in step, so that none waits for another. False if
+ * rounding has left too many of them in doubt. */
+static bool place_by_sorting(const Ranker *r, size_t n_ties, size_t start, size_t stop) {
+    int32_t *keys = r->keys, *own = r->spare_keys;
+    int64_t *above = r->tallies;
+    const size_t n = stop - start;
+    find_keys(r, start, n, keys);
+    sort_integers(keys, n, r->spare_keys);
+    for (size_t t = 0; t < n_ties; t++)
+        own[t] = key_of((float)r->ties[t].score), above[t] = 0;
+    for (int64_t left = (int64_t)n; left > 1; left -= left / 2)
+        for (size_t t = 0; t < n_ties; t++)
+            above[t] += left / 2 & -(int64_t)(keys[above[t] + left / 2 - 1] < own[t]);
+    for (size_t t = 0, doubts = 0; t < n_ties; t++) {
+        int64_t end = above[t] + 1;
+        while (end < (int64_t)n && keys[end] == own[t])
+            end++;
+        r->ties[t].above = (double)above[t];
+        r->ties[t].size = (double)(end - above[t]);
+        if (!r->narrow && r->ties[t].size != r->ties[t].hits) {
+            if (++doubts > FEW_DOUBTS)
+                return false;
+            place_by_comparing(r, r->ties + t, 1, start, stop);
+        }
+    }
+    return true;
+}
+
+/* For float64. Here a block's documents search the ties. */
+static void place_by_searching(const Ranker *ranker, size_t n_ties, size_t start, size_t stop) {
+    const Ranker r = *ranker;
+    for (size_t t = 0; t <= n_ties; t++)
+        r.tie_scores[t] = t < n_ties ? r.ties[t].score : NAN;
+    memset(r.tallies, 0, 2 * (n_ties + 1) * sizeof *r.tallies);
+    for (; start < stop; start += BLOCK) {
+        const double *scores = (const double *)r.scores + start;
+        const size_t size = MIN(stop - start, BLOCK);
+        size_t places[BLOCK];
+        memset(places, 0, size * sizeof *places);
+        for (size_t left = n_ties + 1; left > 1; left -= left / 2)
+            for (size_t i = 0; i < size; i++)
+                places[i] += left / 2 & -(size_t)(r.tie_scores[places[i] + left / 2 - 1] > scores[i]);
+        for (size_t i = 0; i < size; i++)
+            r.tallies[2 * places[i] + (r.tie_scores[places[i]] >= scores[i])] += r.codes[start + i] < 2;
+    }
+    for (size_t t = 0, above = 0; t < n_ties; above += (size_t)r.tallies[2 * t++ + 1]) {
         above += (size_t)r.tallies[2 * t];
         r.ties[t].above = (double)above;
         r.ties[t].size = (double)r.tallies[2 * t + 1];
@@ -192,16 +243,10 @@ static size_t find_ties(const Ranker *r, const Hit *hits, size_t n_hits, size_t 
         while (i < n_hits && hits[i].score == hits[first].score);
         r->ties[n++] = (Tie){hits[first].score, sum_value(gain), (double)(i - first), 0, 0};
     }
-    if (n > COMPARED)
-        look_up(r, n, start, stop);
-    for (; n && n <= COMPARED && start < stop; start += BLOCK) {
-        if (r->narrow)
-            compare_narrow((const float *)r->scores + start, r->codes + start, MIN(stop - start, BLOCK),
-                           r->ties, n);
-        else
-            compare_wide((const double *)r->scores + start, r->codes + start, MIN(stop - start, BLOCK),
-                         r->ties, n);
-    }
+    if (n <= (r->narrow ? COMPARED : COMPARED / 2))
+        place_by_comparing(r, r->ties, n, start, stop);
+    else if (!place_by_sorting(r, n, start, stop))
+        place_by_searching(r, n, start, stop);
     return n;
 }
 
@@ -231,8 +276,9 @@ static void measure_ties(const Ranker *r, size_t n_ties, double relevant, const 
             const Tie tie = ties[t];
             hits += tie.hits;
             sum_add(&precisions, tie.hits * hits / (tie.above + tie.size));
-            sum_add(&gains,
-                    unfused_product(tie.gain / tie.size, discounted(r, tie.above, tie.above + tie.size)));
+            if (place < r->n_ks)
+                sum_add(&gains,
+                        unfused_product(tie.gain / tie.size, discounted(r, tie.above, tie.above + tie.size)));
         }
         extend_first_hit(&first, ties, k);
         if (place == r->n_ks)
@@ -284,7 +330,7 @@ static void measure_query(const Ranker *r, const int64_t edges[2], const int64_t
     memset(out, 0, width * sizeof *out);
     if (!counts[0] || counts[0] < (int64_t)n_known)
         return;
-    const Hit *hits = sort_hits(r->hits, r->spare, n_hits);
+    const Hit *hits = sorted_hits(r, n_hits);
     const size_t n_ties = find_ties(r, hits, n_hits, (size_t)edges[0], (size_t)edges[1]);
     for (size_t i = 0; r->grades && i < n_known; i++)
         r->hits[i].score = i < n_hits ? hits[i].gain : r->unretrieved[(size_t)others[0] + i - n_hits];
@@ -292,17 +338,6 @@ static void measure_query(const Ranker *r, const int64_t edges[2], const int64_t
     measure_ties(r, n_ties, (double)counts[0], sort_hits(r->hits, r->spare, n_best), n_best, out);
     for (size_t i = 0; i < width; i++)
         out[i] = MIN(out[i], 1.0);
-}
-
-/* The longest stretch between these edges, or -1 unless they rise within `n`. */
-static int64_t longest_stretch(const int64_t *edges, size_t stretches, size_t n) {
-    int64_t most = 0;
-    for (size_t i = 0; i < stretches; i++) {
-        if (edges[i] < 0 || edges[i + 1] < edges[i] || edges[i + 1] > (int64_t)n)
-            return -1;
-        most = MAX(most, edges[i + 1] - edges[i]);
-    }
-    return most;
 }
 
 PyObject *kernel_measure_queries(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -315,7 +350,7 @@ PyObject *kernel_measure_queries(PyObject *Py_UNUSED(module), PyObject *args) {
     bool sound = true;
     for (int i = DOCUMENT_SCORES; i < RANKING_VIEWS; i++) {
         words[i] = (size_t)v[i].len / 8;
-        sound &= !v[i].len || (uintptr_t)v[i].buf % (i == DOCUMENT_SCORES && narrow ? 4 : 8) == 0;
+        sound &= view_is_aligned(v + i, i == DOCUMENT_SCORES && narrow ? 4 : 8);
     }
     const size_t queries = words[RELEVANT] / 2, width = 14 + 6 * words[KS];
     const int64_t *edges = v[EDGES].buf, *others = words[UNRETRIEVED_EDGES] ? v[UNRETRIEVED_EDGES].buf : NULL;
@@ -330,7 +365,7 @@ PyObject *kernel_measure_queries(PyObject *Py_UNUSED(module), PyObject *args) {
     Hit *hits = NULL;
     if (retrieved < 0 || unretrieved < 0) {
         PyErr_SetString(PyExc_ValueError, "the kernel got queries that do not fit their documents");
-    } else if (!(hits = malloc(room * (2 * sizeof(Hit) + sizeof(Tie) + 3 * 8)))) {
+    } else if (!(hits = malloc(room * (2 * sizeof(Hit) + sizeof(Tie) + 4 * 8)))) {
         PyErr_NoMemory();
     } else {
         Tie *ties = (Tie *)(hits + 2 * room);
@@ -347,7 +382,9 @@ PyObject *kernel_measure_queries(PyObject *Py_UNUSED(module), PyObject *args) {
                                .spare = hits + room,
                                .ties = ties,
                                .tie_scores = (double *)(ties + room),
-                               .tallies = (int64_t *)(ties + room) + room};
+                               .tallies = (int64_t *)(ties + room) + room,
+                               .keys = (int32_t *)(ties + room) + 6 * room,
+                               .spare_keys = (int32_t *)(ties + room) + 7 * room};
         for (size_t q = 0; q < queries; q++)
             measure_query(&ranker, edges + q, others ? others + q : NULL, (int64_t *)v[RELEVANT].buf + 2 * q,
                           (double *)v[MEASURES].buf + q * width);
@@ -355,4 +392,29 @@ PyObject *kernel_measure_queries(PyObject *Py_UNUSED(module), PyObject *args) {
     free(hits);
     views_release(v, RANKING_VIEWS);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+}
+
+/* `_sum_parts` of _measures/means.py. */
+VECTORISED static void sum_parts(const double *values, size_t rows, size_t width, double *restrict sums) {
+    for (; rows--; values += width) {
+        for (size_t i = 0; i < width; i++) {
+            const double first = values[i] * 0x1p43, second = (first - floor(first)) * 0x1p43;
+            sums[i] += floor(first);
+            sums[width + i] += floor(second);
+            sums[2 * width + i] += floor((second - floor(second)) * 0x1p42);
+            sums[3 * width + i] += ceil(first * values[i]);
+        }
+    }
+}
+
+PyObject *kernel_sum_parts(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer v[2];
+    if (!PyArg_ParseTuple(args, "y*w*", v, v + 1))
+        return NULL;
+    const size_t width = (size_t)v[1].len / 32;
+    const bool sound = width && view_is_aligned(v, 8) && view_is_aligned(v + 1, 8);
+    if (sound)
+        sum_parts(v[0].buf, (size_t)v[0].len / 8 / width, width, v[1].buf);
+    views_release(v, 2);
+    return sound ? Py_NewRef(Py_None) : PyErr_Format(PyExc_ValueError, "the kernel got no room for its sums");
 }

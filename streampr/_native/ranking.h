@@ -3,7 +3,8 @@
 
 #include "buffers.h"
 
-/* `measure_queries` of _kernel.pyi. */
+/* `measure_queries` and `sum_parts` of _kernel.pyi. */
 PyObject *kernel_measure_queries(PyObject *module, PyObject *args);
+PyObject *kernel_sum_parts(PyObject *module, PyObject *args);
 
 #endif

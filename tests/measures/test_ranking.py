@@ -163,6 +163,25 @@ def test_both_kernels_and_every_form_of_batch_give_the_same_bytes(
     assert len(stored) == 1 and whole.n_queries_without_relevant >= 1
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("close", [0, 6, 300])
+def test_both_kernels_place_many_hits_alike_among_awkward_scores(use_kernel, dtype, close):
+    """Some float64 scores are equal only as float32, by rounding, overflow or underflow."""
+    rng, stored = np.random.default_rng(close), set()
+    scores = rng.normal(size=(6, 600))
+    scores[:, :close] = scores[:, 300 : 300 + close] * (1 + rng.integers(-1, 2, (6, close)) * 1e-12)
+    scores[3:, -8:] = [0.0, -0.0, np.inf, -np.inf, 1e-60, -1e-60, 1e60, 2e60]
+    labels, mask = rng.random(scores.shape) < 0.4, rng.random(scores.shape) < 0.1
+    with np.errstate(all="ignore"):
+        scores = scores.astype(dtype)
+    for name in ("c", "numpy"):
+        use_kernel(name)
+        acc = RankingAccumulator()
+        acc.update(labels, scores, mask=mask)
+        stored.add(acc.to_bytes())
+    assert len(stored) == 1
+
+
 @pytest.mark.parametrize("documents", [4, 150, 1200])
 def test_equals_pytrec_eval(kernel, documents):
     grades, scores, unfound = matrix(0, documents)
