@@ -18,7 +18,7 @@ from .._input import boxes
 from . import spelling
 from .sources import InputFile, open_stream
 from .spelling import Note
-from .text import decoded
+from .text import MAX_LINE_BYTES, decoded
 
 #: The most JSON that is decoded at once: the truths, or results that are not a plain list.
 MAX_BYTES = 4 << 30
@@ -97,6 +97,7 @@ def _decode(path: str, encoding: str | None, kind: Any, remedy: str) -> Iterator
                     yield (items := decode(held[:cut] + b"]"))
                     held[: cut + 1], is_list = b"[", True
                     done = {"[": done["["] + len(items), "byte ": done["byte "] + cut}
+            is_list = is_list and len(held) < MAX_LINE_BYTES
             if len(held) > MAX_BYTES:
                 raise InputValueError(f"{source.name} has more than {MAX_BYTES >> 30} GiB of JSON")
     try:

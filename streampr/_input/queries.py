@@ -25,6 +25,7 @@ MAX_DOCUMENTS = 2**53
 #: A matrix is read about this many documents at a time, which keeps the temporaries in the cache.
 _AT_ONCE = 1 << 17
 _LEAST_GRADE, _MOST_GRADE = 1e-100, 1e100
+_KERNEL_FLOATS = np.dtype(np.float32), np.dtype(np.float64)
 
 Integers = NDArray[np.int64]
 
@@ -89,10 +90,25 @@ class QueryBatch(NamedTuple):
                 omitted,
             )
 
+    def _usual(self, labels: BinaryLabels, start: int, stop: int) -> tuple[Any, Any, None] | None:
+        """Zeros and ones beside floats without NaN, which the rules would leave as they are."""
+        plain = labels.as_numbers(self.batch.rules.options.ignore_index) == (1, 0, 1)
+        if not plain or not (arrays := self.batch.plain(start, stop)):
+            return None
+        codes, scores, _ = arrays
+        if codes.dtype.kind not in "biu" or scores.dtype not in _KERNEL_FLOATS or not scores.flags.aligned:
+            return None
+        codes = codes.view(f"u{codes.itemsize}")
+        if codes.max() > 1 or np.isnan(scores.min()):
+            return None
+        return np.ascontiguousarray(codes, np.uint8), np.ascontiguousarray(scores), None
+
     def _read(self, labels: BinaryLabels, start: int, stop: int) -> tuple[Any, Any, Any]:
         is_graded = isinstance(labels, Grades)
         if start == stop:
             return np.empty(0, np.uint8), np.empty(0), np.empty(0) if is_graded else None
+        if not is_graded and self.order is None and (usual := self._usual(labels, start, stop)):
+            return usual
         try:
             rows = self.batch.read(labels, start, stop, mark_omitted=True)
         except InputError as error:

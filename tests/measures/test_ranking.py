@@ -121,6 +121,18 @@ def test_bad_input_is_named_and_changes_nothing(call, error, message):
     assert acc == ranked(QUERIES[:2])
 
 
+@pytest.mark.parametrize("dtype", [bool, np.int8, ">i4", np.uint64])
+def test_later_batches_follow_the_rules_of_the_first(dtype):
+    """Once the negative label is known, plain batches skip those rules."""
+    labels, scores = np.array([[1, 0, 0, 1]] * 2, dtype)[:, ::-1], np.arange(16.0).reshape(2, 8)[:, ::2]
+    acc = ranked([(labels, scores)] * 2)
+    assert acc == ranked([(labels, scores)]) + ranked([(labels.tolist(), scores.astype(">f4"))])
+    with pytest.raises(ValueError, match="NaN or null at query 0, document 0"):
+        acc.update(labels, np.where(labels, np.nan, scores))
+    with pytest.raises(ValueError, match="third label"):
+        acc.update(-labels.astype(np.int8), scores)
+
+
 def matrix(seed, documents, levels=None, dtype=np.float64):
     rng = np.random.default_rng(seed)
     grades = rng.integers(1, 4, (12, documents)) * (rng.random((12, documents)) < rng.random((12, 1)) ** 2)
