@@ -94,8 +94,8 @@ def test_predictions_and_labels(benchmark, report, tmp_path, ids_are, shuffled, 
                     )
 
     mine, peer = race(benchmark, lambda: stream.log(next(paths)), plain, rounds=2)
-    unit = "× plain SQLite inserts"
-    report(f"monitor: {stream.work}", peer / mine, unit, at_least=0.5, detail=stream.detail(mine))
+    unit, target = "× plain SQLite inserts", 0.5 if ids_are == "integer" else 1
+    report(f"monitor: {stream.work}", peer / mine, unit, at_least=target, detail=stream.detail(mine))
 
 
 @pytest.fixture(scope="module")

@@ -22,7 +22,7 @@ MAX_SLICE_NAMES = 16
 _ID_LIMIT = 2**63
 _PLAIN_NUMBER = re.compile("0|-?[1-9][0-9]{0,18}")
 _SOME_NUMBER = re.compile("\0-?[0-9]+\0")
-_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 #: Of int64, or of objects that are all text.
 IdArray = NDArray[Any]
@@ -112,7 +112,7 @@ def as_text(value: Any, name: str, place: str = "") -> str:
         raise InputTypeError(f"{name} is {value!r:.80}{place}: it must be text or a number")
     if len(text) > MAX_NAME_LENGTH:
         raise InputValueError(f"{name} is {text[:40]!r}...{place}: the limit is {MAX_NAME_LENGTH} characters")
-    if _UNSTORABLE.search(text):
+    if "\0" in text or _SURROGATE.search(text):
         raise InputValueError(f"{name} is {text!r:.80}{place}: it holds a NUL or is not valid Unicode")
     return text
 
@@ -165,17 +165,19 @@ def _plain_numbers(values: NDArray[Any]) -> bool:
     return in_range and (values.dtype.kind != "f" or bool((values == np.floor(values)).all()))
 
 
-def _are_storable(texts: list[str]) -> bool:
-    text = "".join(texts)
-    is_short = max(map(len, texts)) <= MAX_NAME_LENGTH
-    return is_short and "\0" not in text and (text.isascii() or not _UNSTORABLE.search(text))
+def _joined_if_storable(texts: list[str]) -> str | None:
+    """With a NUL before and after each."""
+    text = "\0".join(["", *texts, ""])
+    fits = max(map(len, texts)) <= MAX_NAME_LENGTH and text.count("\0") == len(texts) + 1
+    return text if fits and (text.isascii() or not _SURROGATE.search(text)) else None
 
 
 def _as_texts(values: list[Any], name: str) -> list[str]:
     types = set(map(type, values))
     if types == {int} and max(map(abs, values)) < _ID_LIMIT:
         return list(map(str, values))
-    return values if types == {str} and _are_storable(values) else [as_text(value, name) for value in values]
+    is_ready = types == {str} and _joined_if_storable(values)
+    return values if is_ready else [as_text(value, name) for value in values]
 
 
 def read_ids(value: Any) -> RowIds:
@@ -187,9 +189,9 @@ def read_ids(value: Any) -> RowIds:
     types = set(map(type, ids))
     if types == {int} and min(ids) > -_ID_LIMIT and max(ids) < _ID_LIMIT:
         return RowIds.of(np.array(ids, np.int64))
-    if types == {str} and all(ids) and _are_storable(ids):
-        if not _SOME_NUMBER.search("\0".join(["", *ids, ""])):
-            return RowIds.of(np.array(ids, object))
+    if types == {str} and all(ids) and (text := _joined_if_storable(ids)):
+        if not _SOME_NUMBER.search(text):
+            return RowIds.of(np.fromiter(ids, object, len(ids)))
         ids = list(map(_number_if_plain, ids))
     else:
         ids = [_one_id(each, row) for row, each in enumerate(ids)]

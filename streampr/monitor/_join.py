@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,12 @@ RowNumbers = NDArray[np.intp]
 
 def _distinct(ids: IdArray, keep_last: bool, times: Floats | None = None) -> RowNumbers:
     """One row for each id, in the order of the ids, so that each page of a table is visited once."""
+    if ids.dtype == object:
+        # Random ids nearly always differ in their first eight letters, which sort far quicker as a number.
+        with suppress(UnicodeEncodeError):
+            heads = ids.astype("S8").view(">u8").astype(np.uint64)
+            if len(runs(heads[order := np.argsort(heads)])) > len(ids):
+                return order
     order = np.arange(len(ids)) if times is None else np.argsort(times, kind="stable")
     if ids.dtype == object:
         order = np.array(sorted(order.tolist(), key=ids.tolist().__getitem__))

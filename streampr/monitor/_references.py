@@ -56,8 +56,10 @@ def read_reference(view: View, period: Period, names: tuple[str, ...] | None) ->
         return _from_copy(copy, columns_of(model, names))
     if period.span[0] < view.catalog.horizon:
         return None
-    slices = Scope(view, model, period.where, names).slices(period.by, period.span)
-    return {values: Sample.of(each.labelled, each.scored, each.coverage) for values, each in slices}
+    return {
+        values: Sample.of(each.labelled, each.scored, each.coverage)
+        for values, each in Scope(view, model, period.where, names).slices(period.by, period.span)
+    }
 
 
 def needed_reference(scope: Scope, period: Period) -> dict[Values, Sample]:

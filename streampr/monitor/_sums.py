@@ -279,6 +279,9 @@ class PaneSum:
 
     def scored(self, column: int = 0) -> State:
         """Every row that has a score, as a negative. The weight of a label that came later is not in it."""
+        coverage = self.coverage()
+        if coverage.labelled == coverage.predictions and (state := self.labelled(column)).is_unweighted():
+            return _as_scored(state)
         return self._total(self._piles[column], _SCORED)
 
     def coverage(self) -> Coverage:
@@ -302,6 +305,18 @@ def _folded(kinds: list[int], labelled: State, scored: State) -> bytes:
     return formats.FOLDED_HEAD.pack(*kinds, len(data)) + data + codec.encode(scored)
 
 
+def _as_scored(state: State) -> State:
+    return state._replace(
+        positive=np.zeros(len(state.keys)),
+        negative=state.positive + state.negative,
+        missed=0.0,
+        omitted=0,
+        positive_squares=Fraction(0),
+        negative_squares=state.positive_squares + state.negative_squares,
+        squares=None,
+    )
+
+
 def count_rows(state: State) -> int:
     """With weights the number is not known, and this is the effective one."""
     squares = state.positive_squares + state.negative_squares
@@ -313,17 +328,9 @@ def fold_state(state: State, rows: int, binning: Binning, adaptive: bool) -> tup
     """Rows that were counted elsewhere as a folded part, in this binning as far as their bins allow."""
     if not state.level:
         state = state._replace(max_bins=None, pins=binning.pins)
-    squares = state.positive_squares + state.negative_squares
-    scored = state._replace(
-        positive=np.zeros(len(state.keys)),
-        negative=state.positive + state.negative,
-        missed=0.0,
-        omitted=0,
-        positive_squares=Fraction(0),
-        negative_squares=squares,
-        squares=None,
+    labelled, scored = (
+        merge_states([State(*binning, adaptive=adaptive), each]) for each in (state, _as_scored(state))
     )
-    labelled, scored = (merge_states([State(*binning, adaptive=adaptive), each]) for each in (state, scored))
     kinds = [0] * formats.FOLDED_KINDS
     kinds[Kind.SCORED_NEGATIVE], kinds[Kind.OMITTED] = rows, state.omitted
     return Binning(labelled.max_bins, labelled.pins), _folded(kinds, labelled, scored)

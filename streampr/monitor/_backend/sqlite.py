@@ -21,6 +21,9 @@ from .sqlite_tables import APPLICATION_ID, SCHEMA, SqliteSession
 
 MEMORY = ":memory:"
 _PRAGMAS = "cache_size = -32000", "synchronous = FULL", "fullfsync = ON", "secure_delete = OFF"
+#: The WAL is copied into the file when it has this many pages. Large calls with scattered ids each rewrite
+#: many of the same pages, so after one it may grow longer. A commit is on disk either way.
+_WAL_PAGES, _BULK_WAL_PAGES, _BULK_ROWS = 1_000, 16_000, 1_000
 
 
 def _patiently(lock: Callable[..., Any], *arguments: Any, seconds: float) -> Any:
@@ -87,7 +90,7 @@ class Sqlite(Backend):
             self._lock = self._lock or _patiently(FileLock, lock, seconds=0.2)
             if session.value("PRAGMA journal_mode = WAL") != "wal":
                 raise StoreError(f"{self.name} cannot use SQLite's WAL mode: put it on a local disk")
-        for pragma in (*_PRAGMAS, "journal_size_limit = 67108864"):
+        for pragma in (*_PRAGMAS, "journal_size_limit = 100000000"):
             session.execute(f"PRAGMA {pragma}")
         if not self._version(session):
             self._writer.executescript(SCHEMA)
@@ -224,7 +227,10 @@ class Sqlite(Backend):
     @contextmanager
     def writing(self, exclusive: bool = False, patience: float | None = None) -> Iterator[Session]:
         with self._in_turn(patience) as session, session.begun("IMMEDIATE"):
+            before = session.changes()
             yield session
+            is_bulk = session.changes() - before >= _BULK_ROWS
+            session.execute(f"PRAGMA wal_autocheckpoint = {_BULK_WAL_PAGES if is_bulk else _WAL_PAGES}")
 
     def compact(self) -> None:
         with self._in_turn() as session:

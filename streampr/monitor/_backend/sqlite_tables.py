@@ -2,14 +2,14 @@
 
 Whole-number ids and text ids have tables of their own, since SQLite finds the former twice as fast that way.
 Labels lie apart from predictions: they come in any order, and a narrow table has fewer pages to rewrite.
-Each call is one statement over a JSON list, since a Python tuple for each id would cost more than finding it.
+A look-up is one statement over a JSON list, since a Python tuple for each id costs more than finding it.
 """
 
 from __future__ import annotations
 
 import json
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .errors import Damage, StoreError
-from .formats import DETAIL, DETAILED, SCHEMA_VERSION
+from .formats import DETAILED, SCHEMA_VERSION
 from .protocol import TABLES, Session
 from .waiting import Found, LabelRows, Waiting, read_numbers
 
@@ -43,6 +43,8 @@ PRAGMA user_version = {SCHEMA_VERSION};
 COMMIT;
 """
 _APPEND = "records = CAST(records || excluded.records AS BLOB)"
+#: Before version 3.32 a statement takes 999 values.
+_ROWS_A_STATEMENT = 250
 
 
 class SqliteSession(Session):
@@ -61,6 +63,10 @@ class SqliteSession(Session):
         if rows:
             marks = ", ".join("?" * len(rows[0]))
             self.execute_many(f"INSERT OR IGNORE INTO {table} VALUES ({marks})", rows)
+
+    def changes(self) -> int:
+        """The rows that the connection has written so far."""
+        return self._connection.total_changes
 
     def _listed(self, numbers: list[int]) -> str:
         return json.dumps(numbers)
@@ -140,14 +146,21 @@ class SqliteSession(Session):
         super().verify()
 
 
+def _blobs(records: NDArray[Any], rows: int) -> list[Any]:
+    """For bytes, unlike a bytearray, sqlite3 would first look for an adapter."""
+    return list(map(bytearray, records.view(f"V{records.nbytes // rows}").tolist()))
+
+
 class _SqliteWaiting(Waiting):
-    def __init__(self, session: SqliteSession, ids: NDArray[Any]) -> None:
+    def __init__(self, session: SqliteSession, ids: NDArray[Any], lacking: Collection[str] = ()) -> None:
+        """``lacking`` are the tables that are known to hold none of these ids."""
         super().__init__(ids)
+        self._lacking = lacking
         self._session, self._execute = session, session.execute
         self._predictions, self._labels = f"predictions_by_{self._kind}", f"labels_by_{self._kind}"
 
     def _subset(self, chosen: NDArray[np.bool_]) -> Waiting:
-        return _SqliteWaiting(self._session, self.ids[chosen])
+        return _SqliteWaiting(self._session, self.ids[chosen], self._lacking)
 
     def _gather(self, columns: str, table: str) -> tuple[Any, ...]:
         # Ids that rise with time, as most do, are shown to be new by one probe.
@@ -166,32 +179,42 @@ class _SqliteWaiting(Waiting):
         sizes, digits = self._gather(
             "group_concat((key << 16) | length(records)), group_concat(hex(records), '')", self._predictions
         )
+        self._lacking = [self._labels] * (not len(marks)) + [self._predictions] * (not sizes)
         return self._found(marks, bytes.fromhex(details), read_numbers(sizes), bytes.fromhex(digits or ""))
 
-    def add_predictions(self, records: NDArray[Any], arrival: int) -> NDArray[np.bool_]:
-        size = records.nbytes // len(self.ids)
-        self._execute(
-            f"""INSERT INTO {self._predictions}
-                SELECT value, ?, substr(?, key * {size} + 1, {size}) FROM json_each(?) WHERE true
-                ON CONFLICT (id) DO UPDATE SET arrival = excluded.arrival, {_APPEND}""",
-            (arrival, records.tobytes(), self.json),
-        )
+    def _write(self, table: str, row: str, columns: list[list[Any]], changes: str) -> NDArray[np.bool_]:
+        """``row`` has a parameter for the id and for each column. ``changes`` are for ids that are there.
+
+        SQLite first copies every page that a statement changes to a temporary file, unless the statement
+        cannot fail: it calls no function, and ignores conflicts.
+        """
+        tail = "" if table in self._lacking else f"ON CONFLICT (id) DO UPDATE SET {changes}"
+        width = 1 + len(columns)
+        values: list[Any] = [None] * (width * len(self.ids))
+        for place, column in enumerate([self.ids.tolist(), *columns]):
+            values[place::width] = column
+        start = 0
+        for rows in (_ROWS_A_STATEMENT, 10, 1):  # few sizes, so that each is compiled once
+            size = rows * width
+            if starts := range(start, len(values) - size + 1, size):
+                sql = f"INSERT OR IGNORE INTO {table} VALUES {', '.join([row] * rows)} {tail}"
+                self._session.execute_many(sql, [values[at : at + size] for at in starts])
+                start = starts[-1] + size
+        self._lacking = ()
         return np.ones(len(self.ids), bool)
+
+    def add_predictions(self, records: NDArray[Any], arrival: int) -> NDArray[np.bool_]:
+        columns = [[arrival] * len(self.ids), _blobs(records, len(self.ids))]
+        return self._write(self._predictions, "(?, ?, ?)", columns, f"arrival = excluded.arrival, {_APPEND}")
 
     def set_labels(self, labels: LabelRows, arrival: int) -> NDArray[np.bool_]:
         """Here a mark also holds four times the arrival."""
-        details, size = labels.details(), DETAIL.itemsize
-        if details is None:
-            columns, base, data = (
-                "? + (substr(?, key + 1, 1) = x'01'), NULL",
-                1,
-                labels.values.astype(np.uint8),
-            )
-        else:
-            columns, base, data = f"?, substr(?, key * {size} + 1, {size})", DETAILED, details
-        sql = f"REPLACE INTO {self._labels} SELECT value, {columns} FROM json_each(?)"
-        self._execute(sql, (4 * arrival + base, data.tobytes(), self.json))
-        return np.ones(len(self.ids), bool)
+        changes, rows = "mark = excluded.mark, details = excluded.details", len(self.ids)
+        if (details := labels.details()) is None:
+            marks = labels.values.astype(np.int64) + (4 * arrival + 1)
+            return self._write(self._labels, "(?, ?, NULL)", [marks.tolist()], changes)
+        columns = [[4 * arrival + DETAILED] * rows, _blobs(details, rows)]
+        return self._write(self._labels, "(?, ?, ?)", columns, changes)
 
     def replace_records(self, records: list[bytes]) -> None:
         pairs, rows = (

@@ -69,6 +69,10 @@ def read_numbers(text: str | None) -> NDArray[np.int64]:
     return np.fromstring(text or "", np.int64, sep=",")
 
 
+def _has_no_controls(text: str) -> bool:
+    return bool(np.frombuffer(text.encode(), np.uint8).min() >= 0x20)
+
+
 class Waiting(ABC):
     """The rows of some distinct ids in ascending order, which are all numbers or all text.
 
@@ -82,7 +86,12 @@ class Waiting(ABC):
 
     @cached_property
     def json(self) -> str:
-        return json.dumps(self.ids.tolist(), separators=(",", ":"), ensure_ascii=False, check_circular=False)
+        ids = self.ids.tolist()
+        if self._kind == "text":
+            text = '","'.join(ids)
+            if text.count('"') == 2 * len(ids) - 2 and "\\" not in text and _has_no_controls(text):
+                return f'["{text}"]'
+        return json.dumps(ids, separators=(",", ":"), ensure_ascii=False, check_circular=False)
 
     def only(self, chosen: NDArray[np.bool_]) -> Waiting:
         return self if chosen.all() else self._subset(chosen)
