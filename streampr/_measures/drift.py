@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._histogram import Floats, Keys, State
+from .._histogram import Floats, Keys, State, grid
 from .counts import Counts
 from .ranges import last_keys, weight_up_to
 from .shortfall import Reading
@@ -94,7 +94,7 @@ def score_drift(reference: State, current: State) -> Drift:
     if not (len(reference.keys) and len(current.keys)):
         return Drift(*[math.nan] * len(Drift._fields))
     both = reference, current
-    edges = np.concatenate([keys for state in both for keys in (state.keys, last_keys(state))])
+    edges = grid.distinct(*(keys for state in both for keys in (state.keys, last_keys(state))))
     (old_least, old_most), (new_least, new_most) = (_shares_up_to(state, edges) for state in both)
     ks = float(np.clip(np.maximum(old_least - new_most, new_least - old_most).max(), 0, 1))
     ks_upper = float(np.clip(np.maximum(old_most - new_least, new_most - old_least).max(), ks, 1))

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from sortedcontainers import SortedDict, SortedSet
 
 from .._errors import InputValueError
+from .._histogram import grid
 from .._input import Label
 from ._accounts import COUNTERS, Accounts, Labelling, Stamps
 from ._backend import Damage, Session, formats
@@ -61,13 +62,6 @@ def _read_directory(session: Session) -> Directory:
     )
 
 
-def _indexed(panes: list[int]) -> SortedSet:
-    """A sorted set builds its index on the first search, which two threads must not do at once."""
-    found = SortedSet(panes)
-    found.bisect_left(max(panes, default=0))
-    return found
-
-
 class Catalog:
     def __init__(self, session: Session, known: Directory | None) -> None:
         self._session, self.accounts = session, Accounts(session)
@@ -86,7 +80,7 @@ class Catalog:
         if not known or known.stamps["names"] != stamps["names"]:
             known = _read_directory(self._session)
         models = {
-            name: replace(model, panes=_indexed(panes.pop(model.number, [])))
+            name: replace(model, panes=SortedSet(panes.pop(model.number, [])))
             for name, model in known.models.items()
         }
         if panes and self._session.exclusive:
@@ -235,7 +229,7 @@ class Catalog:
     # Panes
 
     def note_panes(self, model: Model, panes: NDArray[np.int64]) -> None:
-        changes = panes[np.diff(panes, prepend=formats.FIRST_PANE) != 0]
+        changes = panes[grid.run_starts(panes)]
         if new := [pane for pane in set(changes.tolist()) if pane not in model.panes]:
             self.restamp("panes")
             model.panes.update(new)

@@ -67,7 +67,7 @@ def cause_of(watch: Watch, values: Values, evidence: Evidence, limit: float) -> 
     place = causes.onset(sign * figures, sizes, sign * limit)
     onset, leading, words = None if place is None else steps[place][0], [], []
     if onset is not None:
-        words.append(f"It began about {spell_time(onset * watch.pane)}.")
+        words.append(f"It began at about {spell_time(onset * watch.pane)}.")
     if watch.needs_labels and watch.rule.baseline is None:
         before = None if onset is None else (steps[0][0], min(onset, watch.span[0]))
         names = [name for name in watch.model.slice_values() if len(scope.where.get(name, ())) != 1]
@@ -75,9 +75,8 @@ def cause_of(watch: Watch, values: Values, evidence: Evidence, limit: float) -> 
         leading = max(found, key=lambda each: each[0], default=(0.0, []))[1]
     if leading:
         slices = ((*pair, each["contribution"]) for each in leading for pair in each["slice"].items())
-        words.append(
-            f"Most would be regained in {', '.join('{}={} ({:.3f})'.format(*each) for each in slices)}."
-        )
+        costs = ("{}={}, which costs {:.3f}".format(*each) for each in slices)
+        words.append(f"The drop is mostly in {', and in '.join(costs)}.")
     return {
         "onset": onset and onset * watch.pane,
         "leading_slices": leading,

@@ -32,6 +32,8 @@ RowNumbers = NDArray[np.intp]
 
 def _distinct(ids: IdArray, keep_last: bool, times: Floats | None = None) -> RowNumbers:
     """One row for each id, in the order of the ids, so that each page of a table is visited once."""
+    if len(ids) == 1:
+        return np.zeros(1, np.intp)
     if ids.dtype == object:
         # Random ids nearly always differ in their first eight letters, which sort far quicker as a number.
         with suppress(UnicodeEncodeError):
@@ -61,7 +63,9 @@ class Held:
         self.sides = self.sides_of(found.labels)
         #: Whether a label can still reach it.
         self.is_live = arrivals > catalog.horizons.expired_through
-        self.is_binary = np.isin(self._numbers, [model.number for model in self._models if not model.classes])
+        is_binary = np.zeros(formats.MAX_MODELS, bool)
+        is_binary[[model.number for model in self._models if not model.classes]] = True
+        self.is_binary = is_binary[self._numbers]
         #: Whether it counted as a negative, if no label had come by then.
         self.is_assumed = (arrivals <= catalog.horizons.assumed_through) & self.is_binary
 

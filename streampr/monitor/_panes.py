@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
@@ -137,32 +137,26 @@ class Panes:
                         shared, size = [], 0
                 sheet.add_shared(shared, width)
 
-    def _plan(
-        self, model: Model, steps: Sequence[tuple[int, int]]
-    ) -> tuple[list[list[int]], list[list[int]]]:
+    def _plan(self, model: Model, steps: Steps) -> tuple[list[list[int]], list[list[int]]]:
         """Ranges of panes and of blocks that cover what the steps hold, with blocks wherever they fit."""
-        block, cut = self._catalog.settings.block, sorted(self._catalog.cut_blocks())
+        block, cut, horizon = self._catalog.settings.block, self._catalog.cut_blocks(), self._catalog.horizon
+        held = list(model.panes.irange(max(steps[0][0], horizon), steps[-1][1] - 1))
         panes: list[list[int]] = []
         blocks: list[list[int]] = []
-
-        def cover(spans: list[list[int]], width: int, start: int, stop: int) -> None:
-            if model.panes.bisect_left(start * width) < model.panes.bisect_left(stop * width):
-                if spans and spans[-1][1] == start:
-                    start = spans.pop()[0]
-                spans.append([start, stop])
-
         for start, stop in steps:
-            start = max(start, self._catalog.horizon)
-            for end in (*(each for each in cut if start <= each * block < stop), stop // block):
-                first, end = -(-start // block), min(end, stop // block)
-                if first < end:
-                    cover(panes, 1, start, first * block)
-                    cover(blocks, block, first, end)
-                    start = end * block
-                if end in cut and start < (after := min((end + 1) * block, stop)):
-                    cover(panes, 1, start, after)
-                    start = after
-            cover(panes, 1, start, stop)
+            at, first, spans = bisect_left(held, start), max(start, horizon), None
+            while at < len(held) and held[at] < stop:
+                number, before = held[at] // block, spans
+                edges = number * block, (number + 1) * block
+                if first <= edges[0] and edges[1] <= stop and number not in cut:
+                    spans, span = blocks, [number, number + 1]
+                else:
+                    spans, span = panes, [max(edges[0], first), min(edges[1], stop)]
+                # A range passes over what has no rows, unless that may be a roll-up which no longer holds.
+                if spans and (spans[-1][1] == span[0] or (spans is before and not cut)):
+                    span[0] = spans.pop()[0]
+                spans.append(span)
+                at = bisect_left(held, edges[1], at)
         return panes, blocks
 
 

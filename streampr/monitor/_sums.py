@@ -46,6 +46,7 @@ def _table(negative: list[Kind], positive: list[Kind]) -> bytes:
     return table.tobytes()
 
 
+_NONE = _table([], [])
 _LABELLED = _table(
     [Kind.NEGATIVE, Kind.SCORED_NEGATIVE, Kind.TO_NEGATIVE, Kind.ASSUMED],
     [Kind.POSITIVE, Kind.SCORED_POSITIVE, Kind.TO_POSITIVE, Kind.OVERTURNED],
@@ -54,6 +55,8 @@ _TAKEN_BACK = _table(
     [Kind.TO_POSITIVE, Kind.OVERTURNED, Kind.RETRACTED_NEGATIVE], [Kind.TO_NEGATIVE, Kind.RETRACTED_POSITIVE]
 )
 _TAKING_BACK = operator.itemgetter(*(kind for kind in Kind if _TAKEN_BACK[kind] != SKIPPED))
+_PAIRS = [*map(int, (Kind.NEGATIVE, Kind.SCORED_NEGATIVE, Kind.CONFIRMED, Kind.RETRACTED_NEGATIVE))]
+_UNLABELLED = slice(Kind.SCORED, Kind.EXPIRED + 1)
 _SCORED = _table([Kind.SCORED, Kind.SCORED_NEGATIVE, Kind.SCORED_POSITIVE], [])
 
 
@@ -95,41 +98,46 @@ class _Loose:
     """Entries of one form, in a column for each of some piles. All columns are counted in one call."""
 
     def __init__(self, form: int, columns: list[list[Any]]) -> None:
-        dtype, self._form = formats.ENTRY[form], form
-        self._entries = np.frombuffer(b"".join(chain.from_iterable(columns)), dtype)
-        sizes = [sum(map(len, pieces)) // dtype.itemsize for pieces in columns]
-        self._columns = np.arange(len(sizes), dtype=np.int32).repeat(sizes)
-        codes = self._columns * _CODES + self._entries["code"]
-        counts = np.bincount(codes, minlength=len(sizes) * _CODES).reshape(len(sizes), -1, formats.DTYPE_STEP)
-        self._counts, self._histograms = counts, dict[Any, tuple[Histogram, list[int]]]()
+        entries = np.frombuffer(b"".join(chain.from_iterable(columns)), formats.ENTRY[form])
+        self._entries, self._codes, self._columns = entries, entries["code"].tobytes(), None
+        codes = np.frombuffer(self._codes, np.uint8)
+        if len(columns) > 1:
+            sizes = [sum(map(len, pieces)) // entries.itemsize for pieces in columns]
+            self._columns = np.arange(len(sizes), dtype=np.int32).repeat(sizes)
+            codes = self._columns * _CODES + codes
+        counts = np.bincount(codes, minlength=len(columns) * _CODES)
+        self._counts = counts.reshape(len(columns), -1, formats.DTYPE_STEP)  # by column, dtype and kind
+        self._histograms: dict[Any, tuple[Histogram, list[int]]] = {}
         #: For each column, the number of entries of each kind.
-        self.kinds: list[list[int]] = counts.sum(axis=1).tolist()
+        self.kinds: list[list[int]] = self._counts.sum(axis=1).tolist()
 
-    def count(self, column: int, table: bytes, binning: Binning, adaptive: bool) -> Iterator[State]:
-        """Nothing, if the table skips all of the column's entries."""
+    def count(self, column: int, table: bytes, binning: Binning, adaptive: bool) -> State | None:
+        """None if the table skips all of the column's entries."""
         if (key := (table, binning, adaptive)) not in self._histograms:
-            sides = np.frombuffer(table, np.uint8)
-            counted = self._counts[:, :, sides != SKIPPED].sum(axis=2)  # by column and dtype
-            histogram, entries = Histogram(*binning, 0, adaptive), self._entries
-            for dtype in np.flatnonzero(counted.any(axis=0)).tolist():
-                of_dtype = np.full(_CODES, SKIPPED, np.uint8)
-                of_dtype[dtype * formats.DTYPE_STEP :][: formats.DTYPE_STEP] = sides
-                codes, scores = of_dtype.take(entries["code"]), entries["score"].astype(np.float64)
-                weights = entries["weight"].astype(np.float64) if self._form == formats.WEIGHTED else None
-                keys = self._columns if len(self.kinds) > 1 else None
-                histogram.grow(len(self.kinds))
-                rows = Rows(codes[:, None], scores[:, None], formats.DTYPES[dtype], weights, columns=keys)
-                if adaptive and keys is None and (step := int(counted[0, dtype]) // (2 * binning.budget)) > 1:
-                    # It sorts every row until it has learned its points, for which a sample will do.
-                    some = np.arange(0, len(codes), step)
-                    weighed = None if weights is None else weights[some]
-                    histogram.add(Rows(rows.codes[some], rows.scores[some], rows.dtype, weighed))
-                    codes[some] = SKIPPED
-                histogram.add(rows)
-            self._histograms[key] = histogram, counted.sum(axis=1).tolist()
+            self._histograms[key] = self._count_all(*key)
         histogram, sizes = self._histograms[key]
-        if sizes[column]:
-            yield histogram.state(column)
+        return histogram.state(column) if sizes[column] else None
+
+    def _count_all(self, table: bytes, binning: Binning, adaptive: bool) -> tuple[Histogram, list[int]]:
+        """Also returns the rows of each column."""
+        counted = self._counts[:, :, np.frombuffer(table, np.uint8) != SKIPPED].sum(axis=2)
+        histogram, entries, keys = Histogram(*binning, len(counted), adaptive), self._entries, self._columns
+        for dtype in np.flatnonzero(counted.any(axis=0)).tolist():
+            of_dtype = (_NONE * dtype + table).ljust(256, _NONE[:1])
+            codes = np.frombuffer(bytearray(self._codes).translate(of_dtype), np.uint8)[:, None]
+            scores = entries["score"].astype(np.float64)[:, None]
+            weights = (
+                entries["weight"].astype(np.float64) if "weight" in (entries.dtype.names or ()) else None
+            )
+            if adaptive and keys is None and (step := int(counted[0, dtype]) // (2 * binning.budget)) > 1:
+                # It sorts every row until it has learned its points, for which a sample will do.
+                weighed = None if weights is None else weights[::step].copy()
+                histogram.add(
+                    Rows(codes[::step].copy(), scores[::step].copy(), formats.DTYPES[dtype], weighed)
+                )
+                codes[::step] = SKIPPED
+            histogram.add(Rows(codes, scores, formats.DTYPES[dtype], weights, columns=keys))
+        return histogram, counted.sum(axis=1).tolist()
 
 
 class _Pile:
@@ -157,9 +165,8 @@ class _Pile:
         return self._loose
 
     def count(self, table: bytes, binning: Binning, adaptive: bool) -> list[State]:
-        return [
-            state for loose, column in self.loose() for state in loose.count(column, table, binning, adaptive)
-        ]
+        states = [loose.count(column, table, binning, adaptive) for loose, column in self.loose()]
+        return [state for state in states if state]
 
     def exact_taken_back(self) -> list[State]:
         return self.taken_back + self.count(_TAKEN_BACK, _EXACT, False)
@@ -286,11 +293,10 @@ class PaneSum:
 
     def coverage(self) -> Coverage:
         (pile := self._piles[0]).loose()
-        labels, at_once, _, answered, (scored, assumed), (expired, _), retracted, _ = zip(
-            pile.kinds[::2], pile.kinds[1::2], strict=True
-        )
-        labelled = sum(at_once + labels) + assumed - sum(retracted)
-        return Coverage(sum(at_once) + scored, labelled, expired, assumed - sum(answered))
+        kinds = pile.kinds
+        later, at_once, answered, retracted = [kinds[first] + kinds[first + 1] for first in _PAIRS]
+        scored, assumed, expired = kinds[_UNLABELLED]
+        return Coverage(at_once + scored, at_once + later + assumed - retracted, expired, assumed - answered)
 
     def folded(self) -> bytes:
         """The first column as one part, of this sum's binning."""

@@ -160,9 +160,9 @@ def _explain(
 ) -> str:
     what = METRICS[rule.metric] + ("" if rule.threshold is None else f" at {rule.threshold:g}")
     what += "" if rule.class_name is None else f" of class {rule.class_name}"
-    what += "" if rule.baseline is None else f" less that of {rule.baseline}"
+    what += "" if rule.baseline is None else f" minus that of {rule.baseline}"
     fixed = {"the floor": rule.floor, "the ceiling": rule.ceiling, "the limit": rule.baseline}
-    reference = "the reference" + " less its tolerance" * bool(rule.tolerance)
+    reference = "the reference" + " minus the tolerance" * bool(rule.tolerance)
     name = next((name for name, given in fixed.items() if given is not None), reference)
     if state == CANNOT_JUDGE:
         ends = " to ".join(dict.fromkeys(f"{end:.3f}" for end in (limit.least, limit.most)))

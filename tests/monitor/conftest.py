@@ -1,8 +1,15 @@
 import pytest
 
 from streampr.monitor import Monitor
+from streampr.monitor._backend import sqlite
 from tests.monitor.common import Clock
 from tests.postgres import PostgresServer
+
+
+@pytest.fixture(autouse=True)
+def no_waiting_for_the_disk(monkeypatch):
+    """Only a power cut could tell. The writers that tests kill are other processes, and do wait."""
+    monkeypatch.setattr(sqlite, "_PRAGMAS", (*sqlite._PRAGMAS, "synchronous = OFF"))
 
 
 @pytest.fixture

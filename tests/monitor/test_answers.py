@@ -102,7 +102,7 @@ def test_a_rule_watches_the_difference(opened):
     (event,) = monitor.check_alerts(T0 + DAY)
     assert (event["rule"], event["state"], event["limit"]) == ("worse", "firing", 0)
     assert event["value"] == monitor.compare("new", "old")["difference"]
-    assert event["reason"].startswith("Average precision less that of new is -0.0")
+    assert event["reason"].startswith("Average precision minus that of new is -0.0")
 
 
 def test_models_of_different_tasks_get_no_verdict(opened):
@@ -167,7 +167,7 @@ def test_an_event_names_the_onset_and_the_leading_slice(opened, limit):
     assert event["onset"] == T0 + 3 * DAY
     assert [each["slice"] for each in event["leading_slices"]] == [{"shop": "7"}]
     assert event["cause"].startswith(
-        "It began about 2024-01-04T00:00:00Z. Most would be regained in shop=7 (0.0"
+        "It began at about 2024-01-04T00:00:00Z. The drop is mostly in shop=7, which costs 0.0"
     )
     assert monitor.check_alerts(T0 + 6 * DAY) == [] and monitor.alerts()[0]["cause"] == event["cause"]
 

@@ -74,6 +74,18 @@ def test_a_file_that_cannot_grow_gives_a_clear_error_and_the_monitor_goes_on(tmp
         assert writer.contents(monitor) == prefixes[-1]
 
 
+def test_every_commit_waits_for_the_disk_and_only_large_calls_lengthen_the_wal(tmp_path, monkeypatch):
+    monkeypatch.undo()
+    with Monitor(tmp_path / "monitor.db") as monitor:
+        for rows, pages in [(5000, 16_000), (5, 1000)]:
+            monitor.log_predictions(range(rows), np.zeros(rows), model=f"of {rows}")
+            with monitor._storage.writing() as view:
+                pragmas = [
+                    view.session.value(f"PRAGMA {name}") for name in ("synchronous", "wal_autocheckpoint")
+                ]
+            assert pragmas == [2, pages]
+
+
 def test_queries_work_on_a_full_disk_although_timeouts_are_due(opened, clock):
     monitor = opened(negative_after="1d")
     monitor.update(*B)

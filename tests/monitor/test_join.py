@@ -1,5 +1,6 @@
 """Labels that come late, first, twice, changed or never."""
 
+import numpy as np
 import pytest
 
 from streampr import InputError
@@ -28,6 +29,21 @@ def test_either_order_across_a_restart_and_89_days(opened, clock, labels_first):
         "repeated_predictions": 3,
         "repeated_labels": 3,
     }
+
+
+@pytest.mark.parametrize("spelling", ["{:x}", "order-2025-{}", 'a","{}', "\\{}", "\t{}", "ü{}"])
+def test_text_ids_of_any_spelling_meet_their_labels(opened, spelling):
+    rng, monitor = np.random.default_rng(0), opened()
+    ids = np.array([spelling.format(each) for each in rng.integers(2**60, size=573)], object)
+    y, score, order = rng.random(573) < 0.5, rng.random(573), rng.permutation(573)
+    assert monitor.log_predictions(ids[:300], score[:300], model="other") == 300
+    assert monitor.log_labels(ids[order[:280]], ~y[order[:280]]) == 280
+    assert monitor.log_predictions(np.tile(ids, 2), np.append(score, -score)) == 573
+    with pytest.warns(UserWarning, match="changed 280 labels"):
+        assert monitor.log_labels(ids[order], y[order]) == 573
+    assert monitor.window() == counted(y, score)
+    assert monitor.window(model="other") == counted(y[:300], score[:300])
+    monitor.verify()
 
 
 def test_one_label_serves_every_model_in_its_own_pane(opened):

@@ -150,13 +150,13 @@ DETAIL = np.dtype([("time", "<f8"), ("weight", "<f8"), ("stamp", "<u8")])
 #: From the top, a stamp holds 16 bits of checksum, 46 of the arrival and 2 of the score's dtype.
 RECORD = np.dtype([("tile", "<i8"), ("score", "<f8"), ("stamp", "<u8")])
 STAMP_BITS = np.uint64(2**48 - 1)
+_CHECKED_BITS = np.array([2**64 - 1, 2**64 - 1, STAMP_BITS], np.uint64)
 _MIXERS = np.array([0x9E37_79B9_7F4A_7C15, 0xC2B2_AE3D_27D4_EB4F, 0xD6E8_FEB8_6659_FD93], np.uint64)
 
 
 def _checked_stamps(records: NDArray[Any]) -> NDArray[np.uint64]:
-    first, second, stamp = records.view("<u8").reshape(-1, 3).T
-    stamp = stamp & STAMP_BITS
-    return (first * _MIXERS[0] + second * _MIXERS[1] + stamp * _MIXERS[2]) & ~STAMP_BITS | stamp
+    words = records.view("<u8").reshape(-1, 3) & _CHECKED_BITS
+    return words @ _MIXERS & ~STAMP_BITS | words[:, 2]
 
 
 def make_records(tiles: Any, scores: Any, dtype: int, arrival: int) -> NDArray[Any]:
@@ -175,7 +175,7 @@ def make_details(values: Any, times: Any, weights: Any) -> NDArray[Any]:
 
 def read_records(data: bytes, dtype: np.dtype[Any] = RECORD) -> NDArray[Any]:
     records = np.frombuffer(data, dtype, len(data) // RECORD.itemsize)
-    if len(data) != records.nbytes or (_checked_stamps(records) != records["stamp"]).any():
+    if data and (len(data) != records.nbytes or (_checked_stamps(records) != records["stamp"]).any()):
         raise Damage("a waiting row's checksum does not match")
     return records
 

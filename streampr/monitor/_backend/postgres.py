@@ -79,7 +79,7 @@ class Postgres(Backend):
             AND relnamespace = (SELECT oid FROM pg_namespace WHERE nspname = current_schema())"""
         if value(find) is None:
             if self.read_only:
-                raise StoreError(f"{self.name} holds no monitor, and read_only=True creates none")
+                raise StoreError(f"{self.name} holds no monitor")
             connection.execute(SCHEMA)
         if (version := value("SELECT version FROM streampr_version")) != SCHEMA_VERSION:
             raise StoreError(

@@ -55,7 +55,7 @@ class Sqlite(Backend):
         if self._path and not os.path.isdir(os.path.dirname(self._path)):
             raise StoreError(f"{self.name} cannot be opened: its folder does not exist")
         if read_only and not (self._path and os.path.exists(self._path)):
-            raise StoreError(f"{self.name} does not exist, and read_only=True creates no file")
+            raise StoreError(f"{self.name} does not exist")
         try:
             with self._translated(OSError):
                 self._open_reader() if read_only else self._open_writer()

@@ -100,14 +100,17 @@ class Waiting(ABC):
         self, marks: NDArray[np.int64], details: bytes, sizes: NDArray[np.int64], data: bytes
     ) -> Found:
         """``marks`` holds an id's place above two bits of mark, and ``sizes`` above 16 bits of size."""
-        records, more = read_records(data), read_records(details, DETAIL)
-        owners, detailed = np.repeat(sizes >> 16, (sizes & 0xFFFF) // RECORD.itemsize), marks & 3 == DETAILED
-        if len(owners) != len(records) or len(more) != np.count_nonzero(detailed) or not (marks & 3).all():
-            raise Damage("a waiting row is malformed")
-        labels, rows = LabelRows.plain(np.full(len(self.ids), NO_LABEL)), marks[detailed] >> 2
-        labels.values[marks >> 2] = (marks & 3) - 1
-        labels.values[rows] = more["stamp"] & STAMP_BITS
-        labels.times[rows], labels.weights[rows] = more["time"], more["weight"]
+        records, owners = read_records(data), (sizes >> 16).repeat((sizes & 0xFFFF) // RECORD.itemsize)
+        labels = LabelRows.plain(np.full(len(self.ids), NO_LABEL))
+        if len(owners) != len(records):
+            raise Damage("a waiting prediction is malformed")
+        if len(marks):
+            more, rows = read_records(details, DETAIL), marks[marks & 3 == DETAILED] >> 2
+            if len(more) != len(rows) or not (marks & 3).all():
+                raise Damage("a waiting label is malformed")
+            labels.values[marks >> 2] = (marks & 3) - 1
+            labels.values[rows] = more["stamp"] & STAMP_BITS
+            labels.times[rows], labels.weights[rows] = more["time"], more["weight"]
         return Found(labels, records, owners)
 
     @abstractmethod
