@@ -25,7 +25,7 @@ def _file(path: Name) -> str:
 
 def write_backup(backend: Backend, path: Name) -> None:
     if os.path.lexists(target := os.path.abspath(_file(path))):
-        raise FileExistsError(f"{os.fsdecode(path)} exists already: a backup replaces no file")
+        raise FileExistsError(f"{os.fsdecode(path)} already exists: a backup never overwrites a file")
     temporary = f"{target}.{os.urandom(4).hex()}.tmp"
     try:
         backend.copy_to(temporary)

@@ -23,7 +23,7 @@ def edge(value: Any, name: str, pane: int) -> int:
         edges = (f"{spell_time(each * pane)} ({each * pane})" for each in (int(before), int(before) + 1))
         raise InputValueError(
             f"{name} is {spell_time(seconds)}, which is inside a pane of {spell_duration(pane)}: "
-            f"the nearest edges are {' and '.join(edges)}"
+            f"the nearest boundaries are {' and '.join(edges)}"
         )
     return int(before)
 

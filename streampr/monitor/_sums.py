@@ -287,8 +287,10 @@ class PaneSum:
     def scored(self, column: int = 0) -> State:
         """Every row that has a score, as a negative. The weight of a label that came later is not in it."""
         coverage = self.coverage()
-        if coverage.labelled == coverage.predictions and (state := self.labelled(column)).is_unweighted():
-            return _as_scored(state)
+        if coverage.labelled == coverage.predictions:
+            state = self.labelled(column)
+            if state.is_unweighted() and not len(state.learned):  # then labels have left no trace in its bins
+                return _as_scored(state)
         return self._total(self._piles[column], _SCORED)
 
     def coverage(self) -> Coverage:

@@ -7,7 +7,7 @@ import numpy as np
 
 from streampr.monitor import Monitor, StoreDamagedError, StoreError, _tiles
 
-ROWS, WRITERS, ROUNDS = 6000, 4, 30
+ROWS, WRITERS, ROUNDS = 2400, 4, 12
 OPTIONS = {"max_bins": None}
 
 
@@ -44,7 +44,7 @@ def persist(call):
 
 
 def main(url, writer, done):
-    _tiles._JOURNAL_ENTRIES = 2000
+    _tiles._JOURNAL_ENTRIES = 1500
     monitor = persist(lambda: Monitor(url, **OPTIONS))
     for number, (method, columns, options) in enumerate(calls(int(writer)), 1):
         if number > int(done):

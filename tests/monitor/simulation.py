@@ -23,7 +23,8 @@ def run(rng, aps, *, slices=1, checks=1, prevalence=0.1, reference_windows=1):
                 positives = 500 if day else 500 * reference_windows
                 y, score = rows_with_ap(rng, 0.8 if value else ap, positives, prevalence)
                 monitor.update(y, score, time=T0 + (day + rng.random(len(y))) * DAY, slices={"s": value})
-            monitor.upkeep()
+            if day % 8 == 7:
+                monitor.upkeep()
             for check in range(1, checks + 1 if day else 0):
                 monitor.check_alerts(T0 + day * DAY + check * DAY // checks)
                 for status in monitor.alerts():

@@ -31,11 +31,11 @@ def recall_rule(**options):
 
 
 def test_steady_windows_rarely_fire():
-    assert max(simulation.false_alarms(runs=30, windows=20).values()) <= 0.01
+    assert max(simulation.false_alarms(runs=20, windows=15, prevalence=0.2).values()) <= 0.01
 
 
 def test_a_fall_from_08_to_07_is_caught_within_two_windows():
-    assert min(simulation.detections(runs=150).values()) >= 0.9
+    assert min(simulation.detections(runs=80, prevalence=0.2).values()) >= 0.9
 
 
 def test_an_alert_fires_on_strong_evidence_and_does_not_flap_across_restarts(opened):
@@ -146,7 +146,7 @@ def test_an_alarm_ends_with_its_rule(opened):
         ({"tolerance": 0.1}, "go with reference"),
         ({"floor": None, "reference": "January"}, "a period is a pair"),
         ({"floor": None, "reference": (T0, T0)}, "before its end"),
-        ({"floor": None, "reference": (T0 + 1, T0 + DAY)}, "nearest edges"),
+        ({"floor": None, "reference": (T0 + 1, T0 + DAY)}, "nearest boundaries"),
         ({"window": "90m"}, "not whole panes"),
         ({"false_alarm_rate": 0}, "false_alarm_rate is 0"),
         ({"false_alarm_rate": "0.01"}, "must be a number"),

@@ -84,6 +84,7 @@ def test_the_estimate_has_an_interval_and_rates_at_a_threshold(opened):
     assert estimate["estimated_recall"] == pytest.approx((new[y_new] >= 0).mean(), abs=0.025)
 
 
+@pytest.mark.filterwarnings("ignore:retention has been shortened")
 def test_nothing_to_compare_gives_none_and_a_lost_reference_an_error(opened):
     monitor = fill(opened(), [0.1, 0.9], [0.5])
     results = monitor.drift(T0 + 2 * DAY, reference=FIRST_DAY), monitor.estimate(reference=FIRST_DAY)

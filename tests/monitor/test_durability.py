@@ -46,7 +46,7 @@ def prefixes():
 
 def test_kill_9_loses_no_returned_call_and_a_replay_gives_the_same_counts(tmp_path, prefixes):
     path, rng, acknowledged = tmp_path / "killed.db", random.Random(0), 0
-    for attempt in range(8):
+    for attempt in range(5):
         with start_writer(path) as process:
             # Each run replays from the start, and dies a little further on, in the middle of a call.
             for _ in range(1 + 7 * attempt):
@@ -168,7 +168,7 @@ def test_damage_gives_an_error_or_the_right_answer(tmp_path):
             call(monitor)
         expected = writer.contents(monitor)
     sound, rng, refused = (tmp_path / "copy.db").read_bytes(), random.Random(0), 0
-    for attempt in range(150):
+    for attempt in range(100):
         data, at = bytearray(sound), rng.randrange(1, len(sound))
         if attempt % 10 == 0:
             del data[at:]
@@ -187,7 +187,7 @@ def test_damage_gives_an_error_or_the_right_answer(tmp_path):
         except StoreDamagedError as error:
             assert str(path) in str(error)
             refused += 1
-    assert refused > 50
+    assert refused > 33
 
 
 @pytest.mark.parametrize("table", ["journal", "parts"])

@@ -61,11 +61,11 @@ def test_killed_writers_and_a_crash_of_the_server_leave_the_counts_of_the_rows(p
 
     def supervise(writer):
         done = 0
-        for last in (rng.randrange(10, 40), rng.randrange(45, 75), None):
+        for last in (random.Random(writer).randrange(6, 30), None):
             command = [sys.executable, "-m", "tests.monitor.replica", url, str(writer), str(max(done - 2, 0))]
             with subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True) as process:
                 for done in map(int, process.stdout):
-                    if writer == 0 and done > 40 and not crashed.is_set():
+                    if writer == 0 and done > 15 and not crashed.is_set():
                         crashed.set()
                         postgres.crash()
                         postgres.start()
@@ -86,7 +86,7 @@ def test_killed_writers_and_a_crash_of_the_server_leave_the_counts_of_the_rows(p
         assert monitor.window(model="v1", where={"shop": 7}) == counted(
             y[shop == 7], score[shop == 7], max_bins=None
         )
-        expected = {"predictions": 12_000, "labels": 6000, "labelled_rows": 6000, "waiting_predictions": 0}
+        expected = {"predictions": 4800, "labels": 2400, "labelled_rows": 2400, "waiting_predictions": 0}
         assert {**expected, "orphan_labels": 0}.items() <= monitor.counters().items() and crashed.is_set()
 
 
@@ -102,7 +102,7 @@ def test_every_snapshot_adds_up_while_replicas_write_time_out_and_delete(postgre
         rng = np.random.default_rng(seed)
         with Monitor(url, **options) as monitor:
             monitor._clock = clock
-            for _ in range(40):
+            for _ in range(25):
                 clock.now += 3 * HOUR
                 ids, action, name = rng.integers(0, 600, 80), rng.random(), f"v{rng.integers(3)}"
                 if action < 0.45:

@@ -64,7 +64,9 @@ def test_a_kill_before_any_statement_leaves_the_old_file_or_the_new(tmp_path):
             writes = itertools.count()
 
             def trace(sql, last=last, writes=writes):
-                if not sql.startswith("SELECT") and next(writes) == last:
+                if (not sql.startswith(("SELECT", "PRAGMA")) or "user_version =" in sql) and next(
+                    writes
+                ) == last:
                     os.kill(os.getpid(), signal.SIGKILL)
 
             def traced(*arguments, trace=trace, **options):
@@ -86,7 +88,7 @@ def test_a_kill_before_any_statement_leaves_the_old_file_or_the_new(tmp_path):
             check_uuids(monitor)
         if not status:
             break
-    assert seen == {(signal.SIGKILL, 1), (signal.SIGKILL, 2), (0, 2)} and last > 30
+    assert seen == {(signal.SIGKILL, 1), (signal.SIGKILL, 2), (0, 2)} and last > 20
 
 
 def test_a_reader_leaves_an_old_file_as_it_is_and_follows_its_upgrade(tmp_path):

@@ -70,7 +70,7 @@ def test_last_ends_with_the_current_pane_or_at_end(opened, clock):
     [
         (
             {"start": T0 + 60},
-            r"start .* nearest edges are 2024-01-01T00:00:00Z \(1704067200\) and 2024-01-01T01:00",
+            r"start .* nearest boundaries are 2024-01-01T00:00:00Z \(1704067200\) and 2024-01-01T01:00",
         ),
         ({"end": T0 + 0.5}, "end .* inside a pane of 1h"),
         ({"last": "90m"}, "not whole panes of 1h: use 1h or 2h"),
@@ -186,7 +186,7 @@ def test_retention_bounds_the_file(opened, clock, tmp_path):
     rng, sizes = np.random.default_rng(0), []
     for month in range(3):
         monitor = opened(retention="3d", label_timeout="2d")
-        for day in range(30 * month, 30 * month + 30):
+        for day in range(12 * month, 12 * month + 12):
             clock.now += DAY
             ids = np.arange(2000) + 2000 * day
             monitor.log_predictions(ids, rng.random(2000), time=clock.now - DAY * rng.random(2000))

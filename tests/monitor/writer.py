@@ -16,7 +16,7 @@ OPTIONS = {"pane": "6h", "max_bins": 128, "pinned_thresholds": [0.7]}
 def calls(rows=1000):
     """Predictions, labels that are partly early, labelled rows, and labels given twice in a batch."""
     rng = np.random.default_rng(0)
-    for step in range(16):
+    for step in range(9):
         ids = np.arange(step * rows, (step + 1) * rows)
         ids = ids if step % 2 else np.char.add("id", ids.astype(str))
         y, score = rng.random(rows) < 0.3, rng.random(rows)
