@@ -232,8 +232,14 @@ class Histogram:
         """Let the columns that have overflowed learn their points and coarsen. True if there were any."""
         over = self._store.over() if self.adaptive else ()
         for column in over:
-            self._store.release(column, learning.learn([self._read(column)], self.max_bins or 0))
+            self._store.release(column, self._learn(column, self.max_bins or 0))
         return bool(over)
+
+    def _learn(self, column: int, budget: int) -> Keys:
+        sides = self._store.sample(column, learning.sample_size(budget))
+        if sides is None:
+            return learning.learn([self._read(column)], budget)
+        return learning.learn_from([(np.frombuffer(rows, np.int64), total) for rows, total in sides], budget)
 
     # Queries
 

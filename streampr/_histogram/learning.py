@@ -24,11 +24,22 @@ _SAMPLE = 4
 _FEW = 100
 _BINADE = 2.0**52
 
+#: For the positives and the negatives: the ascending ordinals of evenly spaced rows, and the weight of all.
+Sample = Sequence[tuple[Keys, float]]
+
+
+def sample_size(max_bins: int) -> int:
+    return max(_SAMPLE * most_learned(max_bins), 2048)
+
 
 def learn(states: Sequence[State], max_bins: int) -> Keys:
     """The points that would keep apart the repeated scores and the crowded bands of these exact states."""
+    return learn_from(_sample(states, sample_size(max_bins)), max_bins)
+
+
+def learn_from(sample: Sample, max_bins: int) -> Keys:
     room = most_learned(max_bins)
-    scores, positive, negative, rows = _sample(states, max(_SAMPLE * room, 2048))
+    scores, positive, negative, rows = _tallied(sample)
     if len(scores) < 2:
         return grid.NO_PINS
     level = _final_level(scores, max_bins)
@@ -49,10 +60,9 @@ def learn(states: Sequence[State], max_bins: int) -> Keys:
     return points[grid.is_open(points, min(level + 3, grid.MAX_LEVEL))]
 
 
-def _sample(states: Sequence[State], size: int) -> tuple[Keys, Floats, Floats, tuple[float, float]]:
-    """Evenly spaced rows of each class: their scores, each class's counts, and what one of them weighs."""
+def _sample(states: Sequence[State], size: int) -> Sample:
     keys = np.concatenate([state.keys for state in states]) if len(states) > 1 else states[0].keys
-    picked, units = [], []
+    sample = []
     for sides, squares in (
         ([state.positive for state in states], sum(state.positive_squares for state in states)),
         ([state.negative for state in states], sum(state.negative_squares for state in states)),
@@ -60,12 +70,21 @@ def _sample(states: Sequence[State], size: int) -> tuple[Keys, Floats, Floats, t
         running = np.cumsum(np.concatenate(sides) if len(sides) > 1 else sides[0])
         total = float(running[-1]) if len(running) else 0.0
         count = max(min(size, round(Fraction(total) ** 2 / squares)), 1) if total and squares else 0
-        picked.append(keys[np.searchsorted(running, (np.arange(count) + 0.5) / max(count, 1) * total)])
-        units.append(total / max(count, 1))
-    picked = [np.sort(each) for each in picked] if len(states) > 1 else picked
-    scores = grid.distinct(*picked)
-    positive, negative = (np.diff(np.searchsorted(each, scores, "right"), prepend=0.0) for each in picked)
-    return scores, positive, negative, (units[0] / (max(units) or 1), units[1] / (max(units) or 1))
+        picked = keys[np.searchsorted(running, (np.arange(count) + 0.5) / max(count, 1) * total)]
+        sample.append((np.sort(picked) if len(states) > 1 else picked, total))
+    return sample
+
+
+def _tallied(sample: Sample) -> tuple[Keys, Floats, Floats, tuple[float, float]]:
+    """The different scores, each class's rows on them, and what a row of each class weighs, at most 1."""
+    rows = np.concatenate([picked for picked, _ in sample])
+    order = np.argsort(rows, kind="stable")  # which merges the two runs
+    starts = grid.run_starts(rows[order])
+    edges = np.append(starts, len(rows))
+    positive = np.diff(np.append(0, np.cumsum(order < len(sample[0][0])))[edges]).astype(np.float64)
+    units = [total / max(len(picked), 1) for picked, total in sample]
+    most = max(units) or 1
+    return rows[order[starts]], positive, np.diff(edges) - positive, (units[0] / most, units[1] / most)
 
 
 def _final_level(scores: Keys, max_bins: int) -> int:

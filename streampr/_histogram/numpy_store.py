@@ -304,6 +304,9 @@ class NumpyStore:
         companion = found.squared and (found.squared.level, *found.squared.bins)
         return (found.level, *found.bins), companion, found.own, found.marks, found.omitted, *found.squares
 
+    def sample(self, column: int, size: int, /) -> None:
+        return None
+
     def over(self) -> list[int]:
         budget = self._binner.max_bins
         return [

@@ -135,6 +135,11 @@ class Store(Protocol):
         Bins that are more than three away from the score ``near``, unless it is NaN, may come summed up.
         """
 
+    def sample(self, column: int, size: int, /) -> tuple[tuple[Any, int], ...] | None:
+        """For the positives and the negatives, a buffer of the ordinals of up to ``size`` evenly spaced rows,
+        and the number of all. None unless this kernel has a quicker way to them than ``read``.
+        """
+
     # All columns
 
     def over(self) -> list[int]:

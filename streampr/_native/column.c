@@ -45,7 +45,7 @@ static bool sort_in_raw(Column *column, const Rules *rules) {
     bins_free(&sorted);
     if (done) {
         column->raw.n = column->raw.n_positive = 0;
-        column->probed = false;
+        column->probed = column->teeming = false;
         raw_resize(&column->raw, raw_needed(&column->raw, column->promised));
     }
     return done;
@@ -89,8 +89,7 @@ static bool may_stay_raw(const Column *column, const Rules *rules) {
     const Raw *raw = &column->raw;
     const bool plain_grid = !column->hold && !column_grid(column, rules).n_pins;
     /* Many rows are not sorted again for every few that follow. */
-    return raw->n && !column->bins.n && !column->n_waiting && !column->level &&
-           (plain_grid || !rules->max_bins || raw->n <= rules->max_bins) &&
+    return column_is_all_raw(column) && (plain_grid || !rules->max_bins || raw->n <= rules->max_bins) &&
            (raw->sorted || !column->measured || raw->n <= 2 * BLOCK);
 }
 
@@ -167,10 +166,12 @@ bool column_release(Column *column, const Rules *rules, const int64_t *ordinals,
     free(column->own);
     column->own = own;
     column->hold = false;
-    /* No table was planned for it while it was over, so the next rows ask for one. */
-    column->missed_since_plan = column->rows;
-    /* Only housekeeping: the next query would coarsen it too. */
-    column_settle(column, rules);
+    /* Only housekeeping: the next query would coarsen it too. No table was planned while it was over. */
+    if (column_settle(column, rules))
+        column_plan_table(column, rules,
+                          (Demand){.weighted = column->squared,
+                                   .narrow = !(column->totals.marks & MARK_FLOAT64),
+                                   .repeating = column->repeating});
     return true;
 }
 

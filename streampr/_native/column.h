@@ -36,6 +36,7 @@ typedef struct Column {
     bool tentative; /* `squared` was started for rows that have not been counted */
     bool repeating; /* most of the rows last sorted in fell into bins that there were */
     bool probed;    /* the raw rows are known not to repeat much */
+    bool teeming;   /* the raw rows of a held column have more scores than the budget */
     bool measured;  /* raw rows have been sorted for a query, and stayed raw */
     Bins bins;
     Raw raw;
@@ -66,9 +67,14 @@ INLINE Rules squared_rules(const Rules *rules) {
 /* The rows that settling would have to sort. */
 INLINE size_t column_pending(const Column *column) { return column->n_waiting + column->raw.n; }
 
-/* Whether only the hold keeps it exact. Pending rows do not count yet, and it grows until it is released. */
+/* Whether only the hold keeps it exact. Pending rows may not count yet, and it grows until it is released. */
 INLINE bool column_is_over(const Column *column, const Rules *rules) {
-    return column->hold && column->level == 0 && rules->max_bins && column->bins.n > rules->max_bins;
+    return column->hold && column->level == 0 && rules->max_bins &&
+           (column->bins.n > rules->max_bins || column->teeming);
+}
+
+INLINE bool column_is_all_raw(const Column *column) {
+    return column->raw.n && !column->bins.n && !column->n_waiting && !column->level;
 }
 
 /* Counting */
@@ -110,8 +116,15 @@ bool column_fork(Column *empty, Column *source, const Rules *rules);
 bool column_join(Column *column, const Rules *rules, Column *fork);
 void column_free(Column *column);
 
-/* Between column.c and count.c */
+/* Between column.c, count.c and housekeeping.c */
 
+size_t column_waiting_limit(const Column *column, const Rules *rules);
+bool column_make_waiting_room(Column *column, const Rules *rules, size_t rows);
+bool column_make_raw_room(Column *column, const Rules *rules, size_t rows);
+/* The column must be settled. */
+void column_plan_table(Column *column, const Rules *rules, Demand demand);
+/* After rows have been counted. */
+void column_keep_house(Column *column, const Rules *rules, Demand demand);
 bool column_resize_waiting(Column *column, size_t capacity);
 bool column_sort_in(Column *column, const Rules *rules);
 bool column_start_squared(Column *column, const Rules *rules);

@@ -26,6 +26,8 @@
 #define RARE static __attribute__((noinline))
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define PREFETCH(address) __builtin_prefetch(address)
+/* For memory that is read once, and should not take the counters' place in the nearest cache. */
+#define PREFETCH_FAR(address) __builtin_prefetch(address, 0, 2)
 #define UNROLLED _Pragma("GCC unroll 8")
 /* A short loop is then vectorised rather than unrolled. */
 #define ROLLED _Pragma("GCC unroll 1")
@@ -34,6 +36,7 @@
 #define RARE static
 #define UNLIKELY(condition) (condition)
 #define PREFETCH(address) ((void)(address))
+#define PREFETCH_FAR(address) ((void)(address))
 #define UNROLLED
 #define ROLLED
 #endif

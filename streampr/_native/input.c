@@ -1,5 +1,7 @@
 #include "input.h"
 
+#include "vectors.h"
+
 #define AT(type, input, i) (*(const type *)((input).data + (ptrdiff_t)(i) * (input).stride))
 /* An integer of less than this magnitude, added to the bits of ROUNDER, is added to its value. */
 #define LONGEST_INTEGER (UINT64_C(1) << 51)
@@ -103,20 +105,48 @@ const double *input_doubles(Input input, size_t n, double *restrict spare) {
         return !stranger;                                                                                    \
     } while (0)
 
+#ifdef STREAMPR_AVX2
+/* Packing saturates, so any label but 0 and 1 stays one. Returns the rows done. */
+AVX2 static size_t pack_labels(const int64_t *labels, size_t n, uint8_t *restrict codes) {
+    const __m256i order =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 8, 9, 2, 3, 10, 11, 4, 5, 12, 13, 6, 7, 14, 15));
+    size_t i = 0;
+    for (; i + 32 <= n; i += 32) {
+        __m256i v[8];
+        UNROLLED
+        for (size_t j = 0; j < 8; j++)
+            v[j] = LOAD(labels + i + 4 * j);
+        UNROLLED
+        for (size_t j = 0; j < 4; j++)
+            v[j] = _mm256_packs_epi32(v[2 * j], v[2 * j + 1]);
+        const __m256i bytes =
+            _mm256_packs_epi16(_mm256_packs_epi32(v[0], v[1]), _mm256_packs_epi32(v[2], v[3]));
+        _mm256_storeu_si256((__m256i *)(codes + i),
+                            _mm256_shuffle_epi8(_mm256_permute4x64_epi64(bytes, 0xD8), order));
+    }
+    return i;
+}
+#endif
+
+/* The usual labels are their own codes. False if one is neither 0 nor 1. */
+INLINE bool copy_labels(const int64_t *values, size_t n, uint8_t *restrict codes) {
+    int64_t seen = 0;
+    size_t i = 0;
+#ifdef STREAMPR_AVX2
+    i = __builtin_cpu_supports("avx2") ? pack_labels(values, n, codes) : 0;
+#endif
+    for (; i < n; i++) {
+        codes[i] = (uint8_t)values[i];
+        seen |= values[i];
+    }
+    return (seen & ~1) == 0 && !input_has_skipped(codes, n);
+}
+
 VECTORISED static bool check_labels(const Admitted *admitted, Input labels, size_t n,
                                     uint8_t *restrict codes) {
-    if (labels.type == TYPE_INT64 && admitted->positive == 1 && (admitted->negative & ~1) == 0) {
-        /* The usual case needs no comparisons. */
-        int64_t spare[BLOCK], seen = 0, always = 1;
-        const int64_t *values = gather_int64(labels, n, spare);
-        for (size_t i = 0; i < n; i++) {
-            codes[i] = (uint8_t)values[i];
-            seen |= values[i];
-            always &= values[i];
-        }
-        if ((seen & ~1) == 0 && always >= admitted->negative)
-            return true;
-    }
+    if (labels.type == TYPE_INT64 && labels.stride == 8 && admits_zero_and_one(admitted) &&
+        copy_labels((const int64_t *)labels.data, n, codes))
+        return true;
     switch (labels.type) {
     case TYPE_INT8: CHECK_LABELS(int8_t, gather_int8, uint8_t);
     case TYPE_UINT8: CHECK_LABELS(uint8_t, gather_uint8, uint8_t);

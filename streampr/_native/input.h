@@ -72,6 +72,10 @@ typedef struct {
     bool fractional;
 } Admitted;
 
+INLINE bool admits_zero_and_one(const Admitted *admitted) {
+    return admitted->positive == 1 && admitted->negative == 0;
+}
+
 /* What rows leave behind beside their counts: see read() in _histogram/store.py. */
 typedef struct {
     double squares[2]; /* by label */

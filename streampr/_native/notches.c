@@ -1,30 +1,33 @@
 /* The hot loop: from a block of rows to their places in a table of spans. */
 #include "notches.h"
 
-#ifdef STREAMPR_AVX2
-#include <immintrin.h>
+#include "vectors.h"
 
-#define AVX2 __attribute__((target("avx2")))
-#define LOAD(pointer) _mm256_loadu_si256((const __m256i *)(pointer))
+#ifdef STREAMPR_AVX2
 #define MASK(compare) _mm256_castps_si256(compare)
 #define WIDE_MASK(compare) _mm256_castpd_si256(compare)
 
+AVX2 INLINE __m256i eight_labels(const uint8_t *labels) {
+    return _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)labels));
+}
+
 /* Eight rows, each with its span, its notch less the span's first, and two masks. */
 AVX2 INLINE void store_places(const Spans *spans, __m256i span, __m256i offset, __m256i eligible,
-                              __m256i is_zero, const uint8_t *labels, uint32_t *places) {
+                              __m256i is_zero, __m256i label, uint32_t *places) {
     __m256i length = _mm256_permutevar8x32_epi32(LOAD(spans->length), span);
     __m256i outside = _mm256_cmpeq_epi32(_mm256_max_epu32(offset, length), offset);
     __m256i slot = _mm256_add_epi32(_mm256_permutevar8x32_epi32(LOAD(spans->first_slot), span), offset);
     /* No span has notch 0, so a zero has NO_SLOT so far, and its mask of -1 makes that ZERO_SLOT. */
     slot = _mm256_sub_epi32(_mm256_and_si256(_mm256_andnot_si256(outside, eligible), slot), is_zero);
-    __m256i label = _mm256_cvtepu8_epi32(_mm_loadl_epi64((const __m128i *)labels));
     _mm256_storeu_si256((__m256i *)places, _mm256_add_epi32(_mm256_add_epi32(slot, slot), label));
 }
 
 /* A float32's notch, from its own bits, is less than its notch as a float64 by this much. */
 INLINE int narrow_bias(int level) { return (int)(uint32_t)(NARROW_BIAS >> level); }
 
-AVX2 static size_t find_narrow(const Spans *given, int level, const Block *block, uint32_t *restrict places) {
+/* With `codes` the rows are not checked yet: see spans_check_and_find(). Returns the rows done. */
+AVX2 INLINE size_t find_narrow(const Spans *given, int level, const Block *block, const int64_t *long_labels,
+                               uint8_t *restrict codes, uint32_t *restrict places) {
     const Spans spans = *given;
     const Block rows = *block;
     const int dropped = level - NARROW_LEVEL;
@@ -32,6 +35,8 @@ AVX2 static size_t find_narrow(const Spans *given, int level, const Block *block
     const __m256i shift = _mm256_set1_epi32(dropped), remainder = _mm256_set1_epi32((1 << dropped) - 1);
     const __m256i zero = _mm256_setzero_si256(), all = _mm256_set1_epi32(-1);
     const __m256 half = _mm256_set1_ps(0.5f), one = _mm256_set1_ps(1.0f);
+    const __m256i lowest_bytes = _mm256_setr_epi32(0x0C080400, -1, -1, -1, -1, 0x0C080400, -1, -1);
+    __m256i seen = zero, largest = zero;
     size_t i = 0;
     for (; i + 8 <= rows.n; i += 8) {
         __m256 score = _mm256_loadu_ps(rows.narrow + i);
@@ -47,17 +52,34 @@ AVX2 static size_t find_narrow(const Spans *given, int level, const Block *block
         __m256i span = _mm256_abs_epi32(_mm256_add_epi32(_mm256_add_epi32(segment, segment), is_point));
         __m256i offset =
             _mm256_sub_epi32(_mm256_srlv_epi32(magnitude, shift), _mm256_permutevar8x32_epi32(low, span));
-        store_places(&spans, span, offset, all, _mm256_cmpeq_epi32(magnitude, zero), rows.labels + i,
-                     places + i);
+        __m256i label;
+        if (long_labels) {
+            const __m256i pair[2] = {LOAD(long_labels + i), LOAD(long_labels + i + 4)};
+            /* Packing saturates, so any label but 0 and 1 stays one. */
+            label = _mm256_permute4x64_epi64(_mm256_packs_epi32(pair[0], pair[1]), 0xD8);
+        } else {
+            label = eight_labels(rows.labels + i);
+        }
+        if (codes) {
+            const __m256i bytes = _mm256_shuffle_epi8(label, lowest_bytes);
+            _mm_storel_epi64((__m128i *)(codes + i),
+                             _mm_or_si128(_mm256_castsi256_si128(bytes), _mm256_extracti128_si256(bytes, 1)));
+            seen = _mm256_or_si256(seen, label);
+            largest = _mm256_max_epi32(largest, magnitude);
+        }
+        store_places(&spans, span, offset, all, _mm256_cmpeq_epi32(magnitude, zero), label, places + i);
     }
-    return i;
+    seen = _mm256_or_si256(_mm256_srli_epi32(seen, 1),
+                           _mm256_cmpgt_epi32(largest, _mm256_set1_epi32(NARROW_INFINITY)));
+    return _mm256_testz_si256(seen, seen) ? i : 0;
 }
 
 #define WIDENED(pointer) _mm512_castsi256_si512(LOAD(pointer))
 
 /* The same on sixteen rows. */
-__attribute__((target("avx512f"))) static size_t
-find_narrow_512(const Spans *spans, int level, const Block *block, uint32_t *restrict places) {
+AVX512 INLINE size_t find_narrow_512(const Spans *spans, int level, const Block *block,
+                                     const int64_t *long_labels, uint8_t *restrict codes,
+                                     uint32_t *restrict places) {
     const Block rows = *block;
     const int dropped = level - NARROW_LEVEL;
     const __m512i low = _mm512_sub_epi32(WIDENED(spans->low), _mm512_set1_epi32(narrow_bias(level)));
@@ -65,6 +87,8 @@ find_narrow_512(const Spans *spans, int level, const Block *block, uint32_t *res
     const __m512i shift = _mm512_set1_epi32(dropped), remainder = _mm512_set1_epi32((1 << dropped) - 1);
     const __m512i ones = _mm512_set1_epi32(1);
     const __m512 one = _mm512_set1_ps(1.0f);
+    const __m512i lower = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
+    __m512i seen = _mm512_setzero_si512(), largest = seen;
     size_t i = 0;
     for (; i + 16 <= rows.n; i += 16) {
         __m512 score = _mm512_loadu_ps(rows.narrow + i);
@@ -83,11 +107,40 @@ find_narrow_512(const Spans *spans, int level, const Block *block, uint32_t *res
         __m512i slot = _mm512_maskz_add_epi32(inside, offset, _mm512_permutexvar_epi32(span, first_slot));
         slot = _mm512_mask_mov_epi32(slot, _mm512_testn_epi32_mask(magnitude, magnitude),
                                      _mm512_set1_epi32(ZERO_SLOT));
-        __m512i label = _mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)(rows.labels + i)));
+        __m512i label;
+        if (long_labels) {
+            const __m512i a = _mm512_loadu_si512(long_labels + i),
+                          b = _mm512_loadu_si512(long_labels + i + 8);
+            label = _mm512_permutex2var_epi32(a, lower, b);
+            seen = _mm512_ternarylogic_epi32(seen, a, b, 0xFE /* or */);
+        } else {
+            label = _mm512_cvtepu8_epi32(_mm_loadu_si128((const __m128i *)(rows.labels + i)));
+            seen = codes ? _mm512_or_si512(seen, label) : seen;
+        }
+        if (codes) {
+            _mm_storeu_si128((__m128i *)(codes + i), _mm512_cvtepi32_epi8(label));
+            largest = _mm512_max_epi32(largest, magnitude);
+        }
         _mm512_storeu_si512(places + i, _mm512_add_epi32(_mm512_add_epi32(slot, slot), label));
     }
-    return i;
+    const __m512i beyond_one = long_labels ? _mm512_set1_epi64(~1) : _mm512_set1_epi32(~1);
+    return _mm512_test_epi32_mask(seen, beyond_one) ||
+                   _mm512_cmpgt_epi32_mask(largest, _mm512_set1_epi32(NARROW_INFINITY))
+               ? 0
+               : i;
 }
+
+/* Each use of a loop gets a copy without the others' steps. */
+#define SPECIALISE(target, name, loop)                                                                       \
+    target static size_t name(const Spans *spans, int level, const Block *block, const int64_t *long_labels, \
+                              uint8_t *codes, uint32_t *places) {                                            \
+        return !codes         ? loop(spans, level, block, NULL, NULL, places)                                \
+               : !long_labels ? loop(spans, level, block, NULL, codes, places)                               \
+                              : loop(spans, level, block, long_labels, codes, places);                       \
+    }
+
+SPECIALISE(AVX2, find_by_eights, find_narrow)
+SPECIALISE(AVX512, find_by_sixteens, find_narrow_512)
 
 /* The lower or upper halves of eight 64-bit lanes, in their order. */
 #define HALVES(pair, which)                                                                                  \
@@ -128,21 +181,35 @@ AVX2 static size_t find_wide(const Spans *given, int level, const Block *block, 
             _mm256_sub_epi32(HALVES(notches, LOWER), _mm256_permutevar8x32_epi32(LOAD(spans.low), span));
         __m256i eligible =
             _mm256_cmpeq_epi32(HALVES(notches, UPPER), _mm256_permutevar8x32_epi32(LOAD(spans.high), span));
-        store_places(&spans, span, offset, eligible, HALVES(zeros, LOWER), rows.labels + i, places + i);
+        store_places(&spans, span, offset, eligible, HALVES(zeros, LOWER), eight_labels(rows.labels + i),
+                     places + i);
     }
     return i;
 }
 #endif
 
-void spans_find(const Spans *spans, int level, const Block *block, uint32_t *restrict places) {
-    size_t i = 0;
+static size_t find_by_vectors(const Spans *spans, int level, const Block *block, const int64_t *long_labels,
+                              uint8_t *codes, uint32_t *places) {
 #ifdef STREAMPR_AVX2
-    const bool narrow = block->narrow && spans->narrow;
-    if (narrow && STREAMPR_VECTOR_BITS >= 512 && __builtin_cpu_supports("avx512f"))
-        i = find_narrow_512(spans, level, block, places);
-    else if (__builtin_cpu_supports("avx2"))
-        i = (narrow ? find_narrow : find_wide)(spans, level, block, places);
+    if (!__builtin_cpu_supports("avx2"))
+        return 0;
+    if (!block->narrow || !spans->narrow)
+        return codes ? 0 : find_wide(spans, level, block, places);
+    const bool sixteens = STREAMPR_VECTOR_BITS >= 512 && __builtin_cpu_supports("avx512f");
+    return (sixteens ? find_by_sixteens : find_by_eights)(spans, level, block, long_labels, codes, places);
+#else
+    (void)spans, (void)level, (void)block, (void)long_labels, (void)codes, (void)places;
+    return 0;
 #endif
+}
+
+bool spans_check_and_find(const Spans *spans, int level, const Block *block, const int64_t *long_labels,
+                          uint8_t *codes, uint32_t *places) {
+    return find_by_vectors(spans, level, block, long_labels, codes, places) == block->n;
+}
+
+void spans_find(const Spans *spans, int level, const Block *block, uint32_t *restrict places) {
+    size_t i = find_by_vectors(spans, level, block, NULL, NULL, places);
     for (; i < block->n; i++) {
         int64_t ordinal = ordinal_of(block->narrow ? block->narrow[i] : block->wide[i]);
         places[i] = 2 * span_slot(spans, ordinal, level) + block->labels[i];

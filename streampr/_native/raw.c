@@ -81,6 +81,47 @@ static void sort_both(Raw *raw, int32_t *spare) {
     raw->sorted = true;
 }
 
+static bool sort_alone(Raw *raw) {
+    int32_t *spare = raw->sorted ? NULL : malloc(raw->n * sizeof *spare);
+    if (spare)
+        sort_both(raw, spare);
+    free(spare);
+    return raw->sorted;
+}
+
+VECTORISED static size_t count_distinct(const int32_t *scores, size_t n) {
+    size_t distinct = 1;
+    for (size_t i = 1; i < n; i++)
+        distinct += scores[i] != scores[i - 1];
+    return distinct;
+}
+
+bool raw_exceeds(Raw *raw, size_t most) {
+    return raw->n > most && sort_alone(raw) && count_distinct(raw->scores, raw->n) > most;
+}
+
+bool raw_sample(Raw *raw, const size_t counts[2], int64_t *const ordinals[2]) {
+    if (!sort_alone(raw))
+        return false;
+    const int32_t *positives = positives_of(raw);
+    for (size_t label = 0, passed = 0; label < 2; label++) {
+        const uint64_t rows = label ? raw->n_positive : raw->n - raw->n_positive;
+        for (size_t start = 0; start < counts[label]; start += BLOCK) {
+            const size_t size = MIN(counts[label] - start, BLOCK);
+            int32_t picked[BLOCK];
+            for (size_t i = 0; i < size; i++) {
+                const size_t rank = (size_t)((2 * (start + i) + 1) * rows / (2 * counts[label]));
+                /* Among all rows, a negative comes after the positives that are not above it. */
+                while (!label && passed < raw->n_positive && positives[passed] <= raw->scores[rank + passed])
+                    passed++;
+                picked[i] = label ? positives[rank] : raw->scores[rank + passed];
+            }
+            grid_widen(picked, ordinals[label] + start, size);
+        }
+    }
+    return true;
+}
+
 /* The finest level from `level` on at which the sorted rows fit. Leaves their gaps, as grid_gaps() does or,
  * at level 0, as 0 and 1. */
 VECTORISED static int fit_rows(const Raw *raw, int level, size_t max_bins, uint8_t *restrict gaps) {

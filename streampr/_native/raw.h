@@ -27,6 +27,11 @@ void raw_add(Raw *raw, const float *scores, const uint8_t *labels, size_t n, siz
 #define RAW_SAMPLE 1024
 bool raw_repeats(Raw *raw);
 
+/* Whether there are more than this many different scores. False may also mean no memory. */
+bool raw_exceeds(Raw *raw, size_t most);
+/* The ordinals of this many evenly spaced rows of each label, ascending. The label must have as many. */
+bool raw_sample(Raw *raw, const size_t counts[2], int64_t *const ordinals[2]);
+
 /* Makes empty `bins` of the rows, first raising the grid's level until they fit `max_bins`, unless that is 0.
  */
 bool raw_to_bins(Raw *raw, Grid *grid, size_t max_bins, Bins *bins);

@@ -27,25 +27,27 @@ static size_t cut_patches(const Bins *bins, int level, const Stretch *allowed, i
     for (size_t i = 0; i < all.n; i++)
         total += all.positive[i] + all.negative[i];
     const double per_weight = 0.9 / MAX(total, 1e-300), per_bin = 0.1 / (double)all.n;
+    Stretch growing[SPANS] = {{0}};
     size_t n = 0;
-    for (size_t i = 0, start; (start = i) < all.n;) {
-        const Notch first = notch_of(all.keys[i], level);
-        int64_t last = first.index;
-        double weight = 0;
-        for (; i < all.n; i++) {
-            Notch notch = notch_of(all.keys[i], level);
-            if (notch.span != first.span || notch.index < allowed->from || notch.index > allowed->to ||
-                llabs(notch.index - first.index) > reach || notch.index >> 32 != first.index >> 32)
-                break;
-            last = notch.index;
-            weight += all.positive[i] + all.negative[i];
+    for (size_t i = 0; i < all.n; i++) {
+        const Notch notch = notch_of(all.keys[i], level);
+        const double rows = (all.positive[i] + all.negative[i]) * per_weight + per_bin;
+        Stretch *patch = &growing[notch.span];
+        if (notch.index < allowed->from || notch.index > allowed->to) {
+            *at_zero += all.keys[i] == 0 ? rows : 0;
+        } else if (patch->rows > 0 && llabs(notch.index - patch->from) <= reach &&
+                   notch.index >> 32 == patch->from >> 32) {
+            patch->to = notch.index;
+            patch->rows += rows;
+        } else {
+            if (patch->rows > 0)
+                patches[n++] = (Patch){notch.span, *patch};
+            *patch = (Stretch){notch.index, notch.index, rows, 0};
         }
-        if (i > start)
-            patches[n++] = (Patch){
-                first.span, {first.index, last, weight * per_weight + (double)(i - start) * per_bin, 0}};
-        else if (all.keys[i++] == 0)
-            *at_zero = (all.positive[start] + all.negative[start]) * per_weight;
     }
+    for (int w = 0; w < SPANS; w++)
+        if (growing[w].rows > 0)
+            patches[n++] = (Patch){w, growing[w]};
     return n;
 }
 
@@ -174,23 +176,30 @@ VECTORISED static void read_span(const Table *table, int w, int level, Bins *fou
     }
 }
 
-bool spans_drain(Table *table, const Grid *grid, Bins *bins) {
-    size_t used = count_used(table, ZERO_SLOT, table->n_slots - ZERO_SLOT);
-    Bins found = {0};
-    bool room = bins_reserve(&found, used) && bins_reserve(bins, bins->n + used);
-    for (int is_point = 0; room && used && is_point < 2; is_point++) {
-        found.n = 0;
-        for (int segment = 0; segment < SEGMENTS; segment++) {
-            if (is_point && segment == BELOW_HALF && table_is_used(table, ZERO_SLOT))
-                table_read(table, ZERO_SLOT, 0, &found);
-            read_span(table, 2 * segment + is_point, grid->level, &found);
-        }
-        bins_merge(bins, &found);
+/* Appends the used slots of the open bins, or of the points. */
+static void read_spans(const Table *table, int is_point, int level, Bins *found) {
+    for (int segment = 0; segment < SEGMENTS; segment++) {
+        if (is_point && segment == BELOW_HALF && table_is_used(table, ZERO_SLOT))
+            table_read(table, ZERO_SLOT, 0, found);
+        read_span(table, 2 * segment + is_point, level, found);
     }
-    if (room) {
-        splits_read(table, grid, &found, bins);
+}
+
+bool spans_drain(Table *table, const Grid *grid, Bins *bins) {
+    const size_t used = count_used(table, ZERO_SLOT, table->n_slots - ZERO_SLOT);
+    Bins found = {0}, more = {0};
+    const bool room =
+        bins_reserve(&found, used) && bins_reserve(&more, used) && bins_reserve(bins, bins->n + used);
+    if (room && used) {
+        /* The few new bins are joined first, so that the many old ones move once. */
+        read_spans(table, false, grid->level, &found);
+        read_spans(table, true, grid->level, &more);
+        bins_merge(&found, &more);
+        splits_read(table, grid, &more, &found);
+        bins_merge(bins, &found);
         table_clear(table, ZERO_SLOT, table->n_slots - ZERO_SLOT);
     }
     bins_free(&found);
+    bins_free(&more);
     return room;
 }

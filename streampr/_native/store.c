@@ -255,6 +255,25 @@ static PyObject *store_over(PyObject *object, PyObject *Py_UNUSED(ignored)) {
     return found;
 }
 
+static PyObject *store_sample(PyObject *self, PyObject *args) {
+    Py_ssize_t index;
+    unsigned short size;
+    Column *column = PyArg_ParseTuple(args, "nH", &index, &size) ? column_at((Store *)self, index) : NULL;
+    if (!column || !column_is_all_raw(column))
+        return column ? Py_NewRef(Py_None) : NULL;
+    const size_t positives = column->raw.n_positive, negatives = column->raw.n - positives;
+    const size_t counts[2] = {MIN(negatives, size), MIN(positives, size)};
+    int64_t *picked = malloc((counts[0] + counts[1] + 1) * sizeof *picked);
+    PyObject *result =
+        picked && raw_sample(&column->raw, counts, (int64_t *[]){picked, picked + counts[0]})
+            ? Py_BuildValue("(y#n)(y#n)", (const char *)(picked + counts[0]), (Py_ssize_t)counts[1] * 8,
+                            (Py_ssize_t)positives, (const char *)picked, (Py_ssize_t)counts[0] * 8,
+                            (Py_ssize_t)negatives)
+            : PyErr_NoMemory();
+    free(picked);
+    return result;
+}
+
 /* The level, and the bytes of the keys, the positives and the negatives. */
 static PyObject *settled_bins(Store *self, Column *column, const Rules *rules, double near_to) {
     const Work work = store_begin(self, column_pending(column));
@@ -364,6 +383,7 @@ static PyMethodDef methods[] = {
     {"note", store_note, METH_VARARGS, NULL},
     {"over", store_over, METH_NOARGS, NULL},
     {"release", store_release, METH_VARARGS, NULL},
+    {"sample", store_sample, METH_VARARGS, NULL},
     {"read", store_read, METH_VARARGS, NULL},
     {"measure", store_measure, METH_NOARGS, NULL},
     {"copy", store_copy, METH_NOARGS, NULL},

@@ -3,9 +3,6 @@
 #include <float.h>
 #include <math.h>
 
-/* A table this small stays in the nearest cache. */
-#define NEAR_BYTES 32768
-
 Table *table_new(size_t n_slots, bool weighted, size_t extra_bytes) {
     size_t nbytes = sizeof(Table) + counter_bytes(n_slots, weighted) + extra_bytes;
     Table *table = calloc(1, nbytes);
@@ -67,33 +64,34 @@ VECTORISED void block_ordinals(const Block *block, int64_t *restrict ordinals) {
             ordinals[i] = ordinal_of(rows.wide[i]);
 }
 
-/* Adds row i to the missed ones, or to a recent equal, so that a pinned tie takes little room. */
-RARE size_t hand_back(const Block *block, size_t i, int64_t ordinal, double weight, Row *missed, size_t n) {
-    weight = block->labels[i] ? weight : -weight;
-    for (size_t j = n; j && j + 4 > n; j--) {
-        if (missed[j - 1].ordinal == ordinal && (missed[j - 1].weight > 0) == (weight > 0)) {
-            missed[j - 1].weight += weight;
-            return n;
-        }
-    }
-    missed[n] = (Row){ordinal, weight};
-    return n + 1;
-}
-
 static int64_t ordinal_at(const Block *block, size_t i) {
     return ordinal_of(block->narrow ? block->narrow[i] : block->wide[i]);
 }
 
-/* A counter has wrapped round: either its slot is blocked, or it has counted 65,536 rows. */
-RARE size_t wrapped(Table *table, const Grid *grid, const Block *block, size_t i, uint32_t place, Row *missed,
-                    size_t n) {
-    int64_t ordinal = ordinal_at(block, i);
-    size_t slot = place / 2;
-    bool blocked =
-        slot == NO_SLOT || (!table->hash_bits && spans_is_pinned(&table->spans, grid, slot, ordinal));
-    if (blocked)
-        table_block_slot(table, slot);
-    return hand_back(block, i, ordinal, blocked ? 1.0 : UINT16_MAX + 1.0, missed, n);
+/* Adds row i to the missed ones, or to a recent equal, so that a pinned tie takes little room. */
+RARE void hand_back(Tally *tally, const Block *block, size_t i, double weight) {
+    const Row row = {ordinal_at(block, i), block->labels[i] ? weight : -weight};
+    Row *missed = tally->missed;
+    if (!(weight > 0))
+        return;
+    for (size_t n = tally->n_missed, j = n; j && j + 4 > n; j--) {
+        if (missed[j - 1].ordinal == row.ordinal && (missed[j - 1].weight > 0) == (row.weight > 0)) {
+            missed[j - 1].weight += row.weight;
+            return;
+        }
+    }
+    missed[tally->n_missed++] = row;
+}
+
+/* A counter is full: either its slot is blocked, or this is its 65,536th row. */
+RARE void wrap_round(Tally *tally, const Grid *grid, const Block *block, size_t i) {
+    Table *table = tally->table;
+    const size_t slot = tally->places[i] / 2;
+    const bool blocked = slot == NO_SLOT || (!table->hash_bits && spans_is_pinned(&table->spans, grid, slot,
+                                                                                  ordinal_at(block, i)));
+    if (!blocked)
+        ((uint16_t *)table->storage)[tally->places[i]] = 0;
+    hand_back(tally, block, i, blocked ? 1.0 : UINT16_MAX + 1.0);
 }
 
 VECTORISED static void spread_hot_rows(uint32_t hot_slot, uint32_t first_spare, uint32_t *places,
@@ -102,15 +100,28 @@ VECTORISED static void spread_hot_rows(uint32_t hot_slot, uint32_t first_spare, 
         places[i] += places[i] / 2 == hot_slot ? 2 * (first_spare + i % SPARE_SLOTS - hot_slot) : 0;
 }
 
+static void refine_places(const Table *table, const Block *block, uint32_t *places) {
+    if (table->n_rounds)
+        splits_find(table, block, places);
+    if (table->hot_slot)
+        spread_hot_rows(table->hot_slot, (uint32_t)table->n_slots, places, (uint32_t)block->n);
+}
+
 void table_find(const Table *table, const Grid *grid, const Block *block, uint32_t *restrict places) {
     if (table->hash_bits)
         hash_find(table, grid, block, places);
     else
         spans_find(&table->spans, grid->level, block, places);
-    if (table->n_rounds)
-        splits_find(table, block, places);
-    if (table->hot_slot)
-        spread_hot_rows(table->hot_slot, (uint32_t)table->n_slots, places, (uint32_t)block->n);
+    refine_places(table, block, places);
+}
+
+bool table_check_and_find(const Table *table, const Grid *grid, const Block *block,
+                          const int64_t *long_labels, uint8_t *codes, uint32_t *places) {
+    if (table->hash_bits ||
+        !spans_check_and_find(&table->spans, grid->level, block, long_labels, codes, places))
+        return false;
+    refine_places(table, block, places);
+    return true;
 }
 
 void table_prefetch(const Table *table, const uint32_t *places, size_t n) {
@@ -124,65 +135,83 @@ void table_prefetch(const Table *table, const uint32_t *places, size_t n) {
             PREFETCH((const char *)table->storage + places[i] * size);
 }
 
-INLINE size_t count_weight(double *counter, double weight, const Block *block, size_t i, Row *missed,
-                           size_t n) {
-    if (UNLIKELY(*counter < 0))
-        return weight > 0 ? hand_back(block, i, ordinal_at(block, i), weight, missed, n) : n;
-    *counter += weight;
-    return n;
+/* Does `step` for each `row` of the block, and meanwhile asks for the first `streams` of a later one. */
+#define EACH_ROW(block, streams, step)                                                                       \
+    do {                                                                                                     \
+        const Ahead ahead = (block)->ahead;                                                                  \
+        const size_t n_rows = (block)->n;                                                                    \
+        size_t first = 0;                                                                                    \
+        for (; first + 8 <= n_rows; first += 8) {                                                            \
+            for (int which = 0; which < (streams); which++)                                                  \
+                PREFETCH_FAR(ahead.data[which] + first * ahead.stride[which]);                               \
+            UNROLLED                                                                                         \
+            for (size_t lane = 0; lane < 8; lane++) {                                                        \
+                const size_t row = first + lane;                                                             \
+                step;                                                                                        \
+            }                                                                                                \
+        }                                                                                                    \
+        for (size_t row = first; row < n_rows; row++) {                                                      \
+            step;                                                                                            \
+        }                                                                                                    \
+    } while (0)
+
+/* With the store after the branch, the addition and the branch are one instruction. */
+INLINE void count_one(uint16_t *counter, Tally *tally, const Grid *grid, const Block *block, size_t row) {
+    const uint16_t count = (uint16_t)(*counter + 1);
+    if (UNLIKELY(count == 0))
+        wrap_round(tally, grid, block, row);
+    else
+        *counter = count;
 }
 
-static size_t count_weights(Table *table, const Block *block, const uint32_t *places, Row *missed) {
-    const size_t rows = block->n;
-    const Ahead ahead = block->ahead;
+/* Returns what the counter was. */
+INLINE double count_weight(double *counter, double weight, Tally *tally, const Block *block, size_t row) {
+    const double before = *counter;
+    if (UNLIKELY(before < 0))
+        hand_back(tally, block, row, weight);
+    else
+        *counter = before + weight;
+    return before;
+}
+
+void table_count(Tally *tally, const Grid *grid, const Block *block) {
+    const uint32_t *places = tally->places;
     const double *weights = block->weights;
-    double *counters = table->storage;
-    /* Counters this wide outgrow the cache. */
-    const bool distant = table->nbytes > NEAR_BYTES;
-    size_t i = 0, n = 0;
-    for (; weights && i + 8 <= rows; i += 8) {
-        if (!distant)
-            prefetch_rows(&ahead, i);
-        else if (i + 40 <= rows) {
-            UNROLLED
-            for (size_t j = i + 32; j < i + 40; j++)
-                PREFETCH(counters + places[j]);
+    double *sums = tally->table->storage;
+    uint16_t *counters = (uint16_t *)sums;
+    tally->table->dirty = true;
+    if (!tally->table->weighted)
+        EACH_ROW(block, 2, count_one(counters + places[row], tally, grid, block, row));
+    else
+        EACH_ROW(block, 3, count_weight(sums + places[row], weights ? weights[row] : 1, tally, block, row));
+}
+
+void table_count_with_squares(Tally *weights, Tally *squares, const Block *block, double *saved) {
+    const uint32_t *places = weights->places, *stretches = squares->places;
+    const double *given = block->weights;
+    double *sums = weights->table->storage, *sums_of_squares = squares->table->storage;
+    weights->table->dirty = squares->table->dirty = true;
+    EACH_ROW(block, 3, {
+        const double weight = given[row];
+        if (row % 8 == 0)
+            PREFETCH(saved + row + SAVED_AHEAD);
+        saved[row] = count_weight(sums + places[row], weight, weights, block, row);
+        count_weight(sums_of_squares + stretches[row], weight * weight, squares, block, row);
+    });
+}
+
+bool table_add_gain(const Table *table, const Table *earlier, double limit, double sums[2]) {
+    double gains[2] = {0}, largest = 0;
+    for (size_t slot = 0; slot < table->n_slots + SPARE_SLOTS; slot++) {
+        for (size_t label = 0; label < 2; label++) {
+            const double counter = table->storage[2 * slot + label];
+            gains[label] += counter - earlier->storage[2 * slot + label];
+            largest = MAX(largest, counter);
         }
-        UNROLLED
-        for (size_t j = 0; j < 8; j++)
-            n = count_weight(counters + places[i + j], weights[i + j], block, i + j, missed, n);
     }
-    for (; i < rows; i++)
-        n = count_weight(counters + places[i], weights ? weights[i] : 1, block, i, missed, n);
-    return n;
-}
-
-size_t table_count(Table *table, const Grid *grid, const Block *block, const uint32_t *places, Row *missed) {
-    table->dirty = true;
-    if (table->weighted)
-        return count_weights(table, block, places, missed);
-    const size_t rows = block->n;
-    const Ahead ahead = block->ahead;
-    uint16_t *counters = (uint16_t *)table->storage;
-    size_t i = 0, n = 0;
-    for (; i + 8 <= rows; i += 8) {
-        PREFETCH(ahead.data[0] + i * ahead.stride[0]);
-        PREFETCH(ahead.data[1] + i * ahead.stride[1]);
-        UNROLLED
-        for (size_t j = 0; j < 8; j++)
-            if (UNLIKELY(++counters[places[i + j]] == 0))
-                n = wrapped(table, grid, block, i + j, places[i + j], missed, n);
-    }
-    for (; i < rows; i++)
-        if (++counters[places[i]] == 0)
-            n = wrapped(table, grid, block, i, places[i], missed, n);
-    return n;
-}
-
-void table_save(const Table *table, const uint32_t *places, size_t n, double *restrict saved) {
-    UNROLLED
-    for (size_t i = 0; i < n; i++)
-        saved[i] = table->storage[places[i]];
+    sums[0] += gains[0];
+    sums[1] += gains[1];
+    return largest < limit;
 }
 
 static void set_blocked(Table *table, const Grid *grid, bool blocked) {
@@ -195,7 +224,7 @@ static void set_blocked(Table *table, const Grid *grid, bool blocked) {
 }
 
 void table_uncount(Table *table, const Grid *grid, const uint32_t *places, size_t n, const double *saved) {
-    for (size_t i = 0; i < n; i++) {
+    for (size_t i = n; i--;) {
         if (table->weighted)
             table->storage[places[i]] = saved[i];
         else

@@ -47,12 +47,6 @@ typedef struct {
     size_t stride[3];
 } Ahead;
 
-/* For rows i to i + 7. */
-INLINE void prefetch_rows(const Ahead *ahead, size_t i) {
-    for (int which = 0; which < 3; which++)
-        PREFETCH(ahead->data[which] + i * ahead->stride[which]);
-}
-
 /* Up to BLOCK checked rows. */
 typedef struct {
     size_t n;
@@ -70,16 +64,36 @@ typedef struct {
     bool repeating; /* most rows fall into bins that exist */
 } Demand;
 
+/* A table, the places of a block's rows in it, and those that found no slot. There is room for all to miss.
+ */
+typedef struct {
+    Table *table;
+    const uint32_t *places;
+    Row *missed;
+    size_t n_missed;
+} Tally;
+
 /* NULL if no table would help, or if there is no memory for it. It is released with free(). */
 Table *table_plan(const Bins *bins, const Grid *grid, const Demand *demand);
 /* A row's *place* is twice its slot, plus its label. */
 void table_find(const Table *table, const Grid *grid, const Block *block, uint32_t *restrict places);
+/* The same in one pass over float32 rows that are not checked yet, whose labels are `long_labels` if those
+ * are given. Writes their codes. False unless this table and processor can, all labels are 0 or 1, and no
+ * score is NaN. */
+bool table_check_and_find(const Table *table, const Grid *grid, const Block *block,
+                          const int64_t *long_labels, uint8_t *codes, uint32_t *places);
 void table_prefetch(const Table *table, const uint32_t *places, size_t n);
-/* Counts the block. Rows without a slot go to `missed`, which has room for all; returns their number. */
-size_t table_count(Table *table, const Grid *grid, const Block *block, const uint32_t *places, Row *missed);
+/* Counts the block. */
+void table_count(Tally *tally, const Grid *grid, const Block *block);
+/* Counts the block's weights in one weighted table and their squares in another, and saves what the first
+ * one's counters were. `saved` has room for SAVED_AHEAD more. */
+#define SAVED_AHEAD 64
+void table_count_with_squares(Tally *weights, Tally *squares, const Block *block, double *saved);
+/* Adds to each label's sum what a weighted table has counted since `earlier` was a copy of it. False if a
+ * counter has reached the limit. */
+bool table_add_gain(const Table *table, const Table *earlier, double limit, double sums[2]);
 /* Takes back the block counted last, but for its missed rows. Sums of weights cannot be undone, so a weighted
- * table needs the counters at its places, saved before. */
-void table_save(const Table *table, const uint32_t *places, size_t n, double *restrict saved);
+ * table needs what was saved. */
 void table_uncount(Table *table, const Grid *grid, const uint32_t *places, size_t n, const double *saved);
 /* Moves the counts to the bins. False means no memory; each count is then in just one of the two. */
 bool table_drain(Table *table, const Grid *grid, Bins *bins);
@@ -131,6 +145,8 @@ INLINE void table_clear(Table *table, size_t slot, size_t n) {
 
 Table *spans_plan(const Bins *bins, const Grid *grid, const Demand *demand);
 void spans_find(const Spans *spans, int level, const Block *block, uint32_t *restrict places);
+bool spans_check_and_find(const Spans *spans, int level, const Block *block, const int64_t *long_labels,
+                          uint8_t *codes, uint32_t *places);
 bool spans_is_pinned(const Spans *spans, const Grid *grid, size_t slot, int64_t ordinal);
 void spans_set_pinned(Table *table, const Grid *grid, bool blocked);
 /* Moves the counts to the bins, which need not have their keys. No slot may be blocked. */

@@ -142,6 +142,41 @@ def test_a_bad_last_row_changes_nothing(use_kernel, task, n):
     assert accumulator.to_bytes() == before
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("labels", ["i8", "i1"])
+def test_every_odd_row_is_seen_once_a_table_counts(both, labels, weighted):
+    rng = np.random.default_rng(0)
+    y, s = rng.integers(0, 2, 9216).astype(labels), rng.random(9216, np.float32)
+    weights = [rng.integers(1, 4, len(y)).astype(float)] * weighted
+    strangers = [2, -1] + [256, 257, 2**16, 2**31, 2**32, 2**32 + 1, -(2**63)] * (labels == "i8")
+
+    def changed(array, value):
+        array = array.copy()
+        array[rng.integers(len(array))] = value
+        return array
+
+    refused = [(changed(y, each), s, *weights) for each in strangers]
+    refused += [(y, s, changed(*weights, each)) for each in (-1, np.inf) * weighted]
+    taken = [(y, changed(s, each), *weights) for each in (np.nan, -np.nan, np.inf, -0.0)]
+    taken += [(changed(y, 100), s, *weights)]
+    taken += [(y, s, changed(*weights, each)) for each in (0, np.nan) * weighted]
+
+    def feed(accumulator):
+        for batch in [(y, s, *weights)] * 3 + taken:
+            accumulator.update(*batch)
+        for batch in refused:
+            with pytest.raises(ValueError, match=r"label|weight"):
+                accumulator.update(*batch)
+
+    both(maker("binary", 1), feed)
+
+
+def test_whole_weights_count_once_when_their_squares_outgrow_a_float(both):
+    rng = np.random.default_rng(0)
+    batch = rng.integers(0, 2, 10_000), rng.random(10_000, np.float32), np.full(10_000, 280_001)
+    both(maker("binary", 1), lambda accumulator: [accumulator.update(*batch) for _ in range(12)])
+
+
 @pytest.mark.parametrize("task", ["binary", "multiclass"])
 def test_long_integers_are_counted_exactly_or_refused(both, task):
     y, s = rows(task, 40, 2, "i8")

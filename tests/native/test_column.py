@@ -93,6 +93,21 @@ def test_few_different_scores_do_not_stay_raw(native):
     assert ours.nbytes < 20_000
 
 
+@pytest.mark.parametrize("prevalence", [0, 0.01, 0.5, 1])
+def test_a_held_column_is_sampled_from_its_raw_rows(native, prevalence):
+    rng = np.random.default_rng(0)
+    labels, scores = rng.random(40_000) < prevalence, rng.normal(size=40_000).round(4).astype(np.float32)
+    ours = native.Store(1, 4096, grid.NO_PINS, True)
+    ours.add(labels[:, None].view(np.uint8), scores[:, None], None, 0, None)
+    assert ours.over() == [0]
+    for (picked, total), side in zip(ours.sample(0, 1000), (labels, ~labels), strict=True):
+        rows, count = grid.to_ordinals(np.sort(scores[side])), min(side.sum(), 1000)
+        assert total == len(rows)
+        assert picked == rows[(2 * np.arange(count) + 1) * total // max(2 * count, 1)].tobytes()
+    assert len(ours.read(0)[0][1]) == 8 * len(np.unique(scores))
+    assert (ours.over(), ours.sample(0, 1000)) == ([0], None)
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_a_threshold_read_from_the_bins_near_it_is_a_point_of_the_whole_curve(kernel, seed):
     rng = np.random.default_rng(seed)
