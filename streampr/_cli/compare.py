@@ -12,6 +12,7 @@ import numpy as np
 from .._accumulators import write_atomically
 from .._errors import InputValueError
 from . import export, output, reading
+from .commands import add_command
 from .console import printable, say
 from .render import in_flags
 
@@ -41,36 +42,41 @@ def _confidence(text: str) -> float:
 
 
 def register(subparsers: Any) -> None:
-    about = "tell which of the models that scored the same rows is better, and how surely"
-    parser = subparsers.add_parser(
-        "compare",
-        help=about,
-        description=about,
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    about = "test which model is better on the same rows, with a confidence interval"
+    parser = add_command(subparsers, "compare", _run, about, _EXAMPLES)
     add = parser.add_argument
-    add("files", nargs="*", metavar="FILE", help=reading.FILE_HELP)
-    reading.add_column_options(parser, "a model's scores; the others are compared with the first")
+    reading.add_column_options(parser, "a column of one model's scores; repeat it, with the baseline first")
     add(
         "--unit",
         metavar="COL",
-        help="the user or patient of each row, if the rows of one are not independent",
+        help="a column such as user or patient, whose rows are not independent",
     )
     about = f"{', '.join(_METRICS)}; for runs map, mrr, r_precision, or one such as ndcg@10 (default: AP)"
     add("--metric", type=_metric, default=_METRICS[0], help=about)
     about = "for precision, recall and f1: one for all, or one for each model"
     add("--threshold", type=_threshold, action="append", default=[], metavar="[MODEL=]T", help=about)
-    add("--confidence", type=_confidence, default=0.95, metavar="P", help="of the interval (default: 0.95)")
+    add(
+        "--confidence",
+        type=_confidence,
+        default=0.95,
+        metavar="P",
+        help="the interval's level (default: 0.95)",
+    )
     add = parser.add_argument_group("ranking").add_argument
     add("--qrels", metavar="FILE", help="relevance judgements in TREC's format; each FILE is then a run")
-    add("--run", dest="runs", action="append", default=[], metavar="FILE", help="the same as FILE")
+    add(
+        "--run",
+        dest="runs",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a run in TREC's format, like FILE",
+    )
     add = parser.add_argument_group("output").add_argument
-    add("--json", action="store_true", help="print one JSON object a line, for each comparison")
+    add("--json", action="store_true", help="print one line of JSON per comparison")
     add("--plot", metavar="FILE", help="draw the differences in a .png, .svg or .pdf file")
-    add("--save", metavar="STATE", help="write the state, for show and merge")
+    add("--save", metavar="STATE", help="save the counts, for show and merge")
     reading.add_options(parser)
-    parser.set_defaults(run=_run)
 
 
 def _thresholds(args: argparse.Namespace, models: list[str]) -> dict[str, float] | None:

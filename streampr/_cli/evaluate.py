@@ -8,6 +8,7 @@ from typing import Any
 
 from .._errors import InputValueError
 from . import export, output, reading
+from .commands import add_command
 from .results import Result
 
 _EXAMPLES = """\
@@ -23,17 +24,10 @@ examples:
 
 def register(subparsers: Any) -> None:
     about = "evaluate files of predictions, in constant memory"
-    parser = subparsers.add_parser(
-        "eval",
-        help=about,
-        description=about,
-        epilog=_EXAMPLES,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = add_command(subparsers, "eval", _run, about, _EXAMPLES)
     add = parser.add_argument
-    add("files", nargs="*", metavar="FILE", help=reading.FILE_HELP)
     reading.add_column_options(parser, "a column of scores; repeat it for several models or classes")
-    add("--by", metavar="COL", help="a result for each value of this column")
+    add("--by", metavar="COL", help="give a result for each value of this column")
     add(
         "--multiclass",
         action="store_true",
@@ -47,10 +41,11 @@ def register(subparsers: Any) -> None:
     add("--coco-results", metavar="FILE", help="scored boxes in COCO's JSON")
     group = output.add_options(parser)
     group.add_argument(
-        "--save", metavar="STATE", help="write the state; with --by or several models, a folder of states"
+        "--save",
+        metavar="STATE",
+        help="save the counts, for show and merge; a folder with --by or several models",
     )
     reading.add_options(parser)
-    parser.set_defaults(run=_run)
 
 
 def _run(args: argparse.Namespace) -> int:

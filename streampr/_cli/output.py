@@ -48,12 +48,15 @@ def add_options(parser: argparse.ArgumentParser) -> Any:
         metavar="T",
         help="report precision and recall at score >= T; may be repeated",
     )
-    add("--cost-fp", type=_cost, metavar="C", help="the cost of a false alarm; finds the cheapest threshold")
-    add("--cost-fn", type=_cost, metavar="C", help="the cost of a missed positive; goes with --cost-fp")
-    formats = group.add_mutually_exclusive_group().add_argument
-    formats(
-        "--json", action="store_true", help="print one JSON object a line, for each score column and group"
+    add(
+        "--cost-fp",
+        type=_cost,
+        metavar="C",
+        help="the cost of a false positive; finds the cheapest threshold",
     )
+    add("--cost-fn", type=_cost, metavar="C", help="the cost of a false negative; goes with --cost-fp")
+    formats = group.add_mutually_exclusive_group().add_argument
+    formats("--json", action="store_true", help="print one line of JSON per score column and group")
     formats("--csv", action="store_true", help="print the results as CSV")
     add("--curve", metavar="FILE", help="write every point of the curves to a .csv, .json or .jsonl file")
     add("--plot", metavar="FILE", help="draw the curves in a .png, .svg or .pdf file")

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from .._files import FileReader
     from .roles import Roles
 
-FILE_HELP = "CSV, JSON, Parquet, Feather, Excel or NumPy, plain or compressed; a folder; or -"
+FILE_HELP = (
+    "CSV, JSON, Parquet, Feather, Excel or NumPy, plain or compressed; a folder; or - for standard input"
+)
 _TABLE_OPTIONS = (
     "label pos_label score weight by unit multiclass max_bins adaptive threshold cost_fp cost_fn curve "
     "labels id same_order separator decimal header_line no_quotes skip_bad_rows sheet predicted"
@@ -63,12 +65,13 @@ def _max_bins(text: str) -> int:
 def add_column_options(parser: argparse.ArgumentParser, about_scores: str) -> None:
     """What ``labelled`` acts on."""
     add = parser.add_argument
+    add("files", nargs="*", metavar="FILE", help=FILE_HELP)
     add("--score", action="append", default=[], metavar="COL", help=about_scores)
-    add("--label", metavar="COL", help="the column of true labels (default: the obvious one)")
+    add("--label", metavar="COL", help="the column of true labels (default: found by its name and values)")
     add("--pos-label", metavar="V", help="the positive label, unless it is 1, true or yes")
     add("--weight", metavar="COL", help="a column of row weights")
-    add("--max-bins", type=_max_bins, metavar="N", help="the budget of bins for each curve (default: 65,536)")
-    add("--adaptive", action="store_true", help="spend bins where rows crowd, for narrower bounds")
+    add("--max-bins", type=_max_bins, metavar="N", help="the most bins per curve (default: 65,536)")
+    add("--adaptive", action="store_true", help="use finer bins where scores are dense, for narrower bounds")
     add = parser.add_argument_group("labels in another file").add_argument
     add(
         "--labels", action="append", default=[], metavar="FILE", help="the file or folder that has the labels"
@@ -83,8 +86,8 @@ def add_column_options(parser: argparse.ArgumentParser, about_scores: str) -> No
     add("--same-order", action="store_true", help="pair the rows by their position, for files without ids")
 
 
-def add_options(parser: argparse.ArgumentParser, *, times: bool = False) -> None:
-    add = parser.add_argument_group("reading (worked out from each file unless given)").add_argument
+def add_options(parser: argparse.ArgumentParser, *, times: bool = False, scores: bool = True) -> None:
+    add = parser.add_argument_group("reading (detected from each file unless given)").add_argument
     add("--skip-bad-rows", action="store_true", help="skip and count rows with a missing or unreadable cell")
     add("--separator", type=_separator, metavar="CHAR", help="between cells: a character, tab or space")
     add("--decimal", type=_decimal, metavar="MARK", help="the decimal mark: point or comma")
@@ -92,8 +95,10 @@ def add_options(parser: argparse.ArgumentParser, *, times: bool = False) -> None
     add("--header-line", type=_line, metavar="N", help="the header's line, or 0 if there is none")
     add("--no-quotes", action="store_true", help="read a double quote as an ordinary character")
     add("--sheet", metavar="NAME", help="the sheet of a workbook")
-    if "--score" in parser.format_usage():
-        about = "the predicted classes, if the score is the confidence in those; or none"
+    if scores:
+        about = (
+            "the column of predicted classes, if the score is the confidence in those; 'none' if it is not"
+        )
         add("--predicted", metavar="COL", help=about)
     if times:
         formats = "day-first, month-first, epoch, spreadsheet, or a strptime pattern"

@@ -10,24 +10,24 @@ from typing import Any
 from .. import from_bytes, load
 from .._errors import InputValueError
 from . import output
+from .commands import add_command
 from .console import say
 from .results import Result
 
 
 def register(subparsers: Any) -> None:
-    about = "print the results held in saved states"
-    parser = subparsers.add_parser("show", help=about, description=about)
+    parser = add_command(subparsers, "show", _show, "print the results of saved states")
     parser.add_argument("states", nargs="+", metavar="STATE", help="a file from eval --save or save(), or -")
     output.add_options(parser)
-    parser.set_defaults(run=_show)
 
     about = "add up saved states, as if their rows had been one stream"
-    parser = subparsers.add_parser("merge", help=about, description=about)
+    parser = add_command(subparsers, "merge", _merge, about)
     parser.add_argument(
         "states", nargs="+", metavar="STATE", help="states of one class, with the same options"
     )
-    parser.add_argument("--output", "-o", required=True, metavar="STATE", help="it may be one of the inputs")
-    parser.set_defaults(run=_merge)
+    parser.add_argument(
+        "--output", "-o", required=True, metavar="STATE", help="the file to write, which may be an input"
+    )
 
 
 def _load(path: str) -> Any:

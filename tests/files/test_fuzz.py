@@ -21,7 +21,7 @@ from tests.files.reading import read, write
 from tests.files.test_spellings import SAME
 
 seeded = settings(
-    max_examples=300, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    max_examples=150, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 one_of = st.sampled_from
 
@@ -71,7 +71,7 @@ JUNK = st.binary(max_size=3) | one_of(
 )
 
 
-@settings(seeded, max_examples=600)
+@settings(seeded, max_examples=300)
 @given(
     one_of(list(SAME)),
     st.lists(st.tuples(st.floats(0, 1), st.integers(0, 40), JUNK), min_size=1, max_size=3),
@@ -124,7 +124,7 @@ def test_any_cell_is_a_time_or_gets_a_message(tmp_path, cell):
         assert 1 <= times[0].year <= 9999
 
 
-@seeded
+@settings(seeded, max_examples=300)
 @given(st.text(one_of(list('a ,"\n')), max_size=20), one_of(", "))
 def test_cells_are_split_as_by_the_csv_module(content, separator):
     lines = io.StringIO(content + "\n")

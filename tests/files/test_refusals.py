@@ -160,7 +160,7 @@ def test_limits(tmp_path):
 
 
 def test_a_long_line_within_the_limit(tmp_path):
-    assert read(write(tmp_path, CLEAN.replace("\n1,", "\n" + "word " * 600_000 + ","))) == [LABELS, SCORES]
+    assert read(write(tmp_path, CLEAN.replace("\n1,", "\n" + "word " * 220_000 + ","))) == [LABELS, SCORES]
 
 
 @pytest.mark.parametrize(

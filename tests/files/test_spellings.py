@@ -9,6 +9,7 @@ import subprocess
 import sys
 import zipfile
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -17,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from streampr._files import FileReader, ReadOptions, text
+from streampr._files import FileReader, ReadOptions, TimeColumn, text
 from streampr._files.columns import GroupColumn, IdColumn, ScoreColumn, WeightColumn
 from streampr._files.labels import LabelColumn
 from tests.files.reading import CLEAN, LABELS, SCORES, read, spelled, write
@@ -148,6 +149,10 @@ SAME = {
     "xlsx": saved(FRAME.to_excel),
     "xlsx, away from the corner": saved(FRAME.astype({"label": bool}).to_excel, startrow=3, startcol=2),
     "xlsx, numbers as text": saved(FRAME.assign(score=FRAME.score.map(comma)).to_excel),
+    # Written by xlwt, pyxlsbwriter and odfpy, each with a sheet of notes in front.
+    **{
+        path.suffix[1:]: path.read_bytes() for path in sorted(Path(__file__).with_name("workbooks").iterdir())
+    },
     "feather": saved(FRAME.to_feather, chunksize=4),
     "arrow stream": saved(pl.from_pandas(FRAME.astype({"label": str})).write_ipc_stream),
     "npy": saved(np.save, FRAME.to_records()),
@@ -178,6 +183,12 @@ SAME = {
 @pytest.mark.parametrize("name", SAME)
 def test_reads_like_the_clean_file(tmp_path, name):
     assert read(write(tmp_path, SAME[name])) == [LABELS, SCORES]
+
+
+@pytest.mark.parametrize("name", ["xls", "xlsb", "ods"])
+def test_a_workbooks_ids_and_times(tmp_path, name):
+    ids, times = read(write(tmp_path, SAME[name]), IdColumn("id"), TimeColumn("when"), sheet="Scores")
+    assert (ids, str(times[1])) == (list("123456"), "2024-02-02 12:30:00")
 
 
 @pytest.mark.parametrize("separator", ",;\t ")
@@ -220,13 +231,14 @@ def test_thousands_follow_the_decimal_mark_that_other_cells_prove(tmp_path, cont
 
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl"])
-def test_a_column_changes_type_a_million_rows_in(tmp_path, suffix):
+def test_a_column_changes_type_many_pieces_in(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr(text, "PIECE_BYTES", 1 << 14)
     first, later = ("1,1\n0,0\n", 'True,0.25\n no ,"61%"\n1.0,"0,5"\n')
     if suffix == "jsonl":
         first = '{"label":1,"score":1}\n{"label":0,"score":0}\n'
         later = '{"label":true,"score":0.25}\n{"label":"no","score":"61%"}\n{"label":1.0,"score":"0,5"}\n'
-    labels, scores = read(write(tmp_path, "label,score\n" * (suffix == "csv") + first * 500_000 + later))
-    assert (len(labels), sum(labels), sum(scores[:-3])) == (1_000_003, 500_002, 500_000)
+    labels, scores = read(write(tmp_path, "label,score\n" * (suffix == "csv") + first * 50_000 + later))
+    assert (len(labels), sum(labels), sum(scores[:-3])) == (100_003, 50_002, 50_000)
     assert (labels[-3:], scores[-3:]) == ([True, False, True], [0.25, 0.61, 0.5])
 
 

@@ -20,7 +20,13 @@ from streampr._files.table import ReadOptions
 from streampr._files.times import TimeColumn
 from tests.files.reading import read
 
-ROWS = 300_000
+ROWS = 12_000
+
+
+@pytest.fixture(autouse=True)
+def small_blocks(monkeypatch):
+    monkeypatch.setattr("streampr._files.text.PIECE_BYTES", 1 << 14)
+    monkeypatch.setattr("streampr._files.columnar._BATCH_CELLS", 1 << 11)
 
 
 @pytest.fixture(scope="module", params=["csv", "jsonl", "parquet"])
