@@ -10,7 +10,13 @@ from ._histogram.grid import Floats, Keys
 def Store(columns: int, max_bins: int, pins: Keys, hold: bool = False, /) -> store.Store: ...
 def set_cores(cores: int, /) -> None: ...
 def step_ap(
-    level: int, keys: Keys, positive: Floats, negative: Floats, pins: Keys, /
+    level: int,
+    keys: Keys,
+    positive: Floats,
+    negative: Floats,
+    pins: Keys,
+    weighing: tuple[float, float, float, bool] = ...,
+    /,
 ) -> tuple[float, ...]: ...
 def bins_at_level(ascending: Floats, level: int, /) -> int: ...
 def moments(

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from .._histogram import Floats, store
 from .counts import Counts
 
-# _native/step_ap.c has the same constants.
+# _native/step_ap.h and step_ap.c have the same constants.
 _SERIES_BELOW = 1 / 64
 _DIRECT_TERMS = 64
 _HARMONIC = np.concatenate([[0.0], np.cumsum(1 / np.arange(1, _DIRECT_TERMS + 1))])
@@ -120,16 +120,24 @@ def step_ap(counts: Counts) -> Bounded:
     return counts.ap
 
 
+def _means_by_kernel(counts: Counts) -> list[float] | None:
+    state, total = counts.state, counts.n_positive
+    if not store.native or (counts.is_unweighted and total + counts.n_negative >= 2**53):
+        return None
+    bins = state.level, *map(np.ascontiguousarray, (state.keys, state.positive, state.negative)), state.points
+    if counts.is_unweighted:
+        return [value / total for value in store.native.step_ap(*bins)[:3]]
+    weighing = total, counts.typical_weight, counts.typical_positive_weight, not state.fractional
+    *sums, shares = store.native.step_ap(*bins, weighing)
+    return [min(value / (shares + state.missed / total), 1.0) for value in sums]
+
+
 def _step_ap(counts: Counts) -> Bounded:
-    state = counts.state
     if not counts.n_positive:
         return Bounded(math.nan, math.nan, math.nan)
     with np.errstate(under="ignore"):
-        if store.native and counts.is_unweighted and counts.n_positive + counts.n_negative < 2**53:
-            pins = state.points
-            sums = store.native.step_ap(state.level, state.keys, state.positive, state.negative, pins)
-            estimate, lower, upper = (value / counts.n_positive for value in sums)
-        else:
-            estimate, lower, upper = map(counts.mean_over_positives, precisions(counts))
+        estimate, lower, upper = _means_by_kernel(counts) or map(
+            counts.mean_over_positives, precisions(counts)
+        )
     estimate = min(max(estimate, lower), upper, 1.0)
     return Bounded(estimate, lower * (1 - counts.rounding), min(upper * (1 + counts.rounding), 1.0))

@@ -7,26 +7,35 @@
 #include "step_ap.h"
 #include "store.h"
 
-/* `measure` of the bins that `args` give: a level, keys, both classes' weights, and the extra points. */
-static PyObject *measure_bins(PyObject *args, PyObject *(*measure)(const Bins *, const Grid *)) {
-    int level;
+/* `measure` of the bins that `args` give: a level, keys, both classes' weights, the extra points and, if the
+ * rows have weights, a Weighing. */
+static PyObject *measure_bins(PyObject *args,
+                              PyObject *(*measure)(const Bins *, const Grid *, const Weighing *)) {
+    int level, whole = false;
     PyObject *arrays[3], *pins, *result = NULL;
     Py_buffer views[4] = {{0}};
     Bins bins;
-    if (PyArg_ParseTuple(args, "iOOOO", &level, &arrays[0], &arrays[1], &arrays[2], &pins) &&
-        is_level(level) && bins_open(&bins, views, arrays) && points_open(&views[3], pins))
-        result = measure(&bins, &(Grid){level, (size_t)views[3].shape[0], views[3].buf});
+    Weighing rows = {0};
+    if (PyArg_ParseTuple(args, "iOOOO|(dddp)", &level, &arrays[0], &arrays[1], &arrays[2], &pins,
+                         &rows.positive, &rows.typical, &rows.typical_positive, &whole) &&
+        is_level(level) && bins_open(&bins, views, arrays) && points_open(&views[3], pins)) {
+        rows.whole = whole;
+        result = measure(&bins, &(Grid){level, (size_t)views[3].shape[0], views[3].buf}, &rows);
+    }
     views_release(views, 4);
     return result;
 }
 
-static PyObject *step_ap_as_tuple(const Bins *bins, const Grid *grid) {
-    Bounded sums;
-    bool done = step_ap(bins, grid, &sums);
-    return done ? Py_BuildValue("ddd", sums.estimate, sums.lower, sums.upper) : PyErr_NoMemory();
+static PyObject *step_ap_as_tuple(const Bins *bins, const Grid *grid, const Weighing *rows) {
+    Measured found;
+    const bool done = rows->positive > 0 ? weighted_ap(bins, grid, rows, &found.sums, &found.positive)
+                                         : step_ap_measure(bins, grid, &found);
+    return done ? Py_BuildValue("dddd", found.sums.estimate, found.sums.lower, found.sums.upper,
+                                found.positive)
+                : PyErr_NoMemory();
 }
 
-static PyObject *moments_as_tuple(const Bins *bins, const Grid *grid) {
+static PyObject *moments_as_tuple(const Bins *bins, const Grid *grid, const Weighing *Py_UNUSED(rows)) {
     const Moments found = moments_of(bins, grid);
     return Py_BuildValue("dddd", (double)found.open_bins, found.ranked, found.undecided, found.ap_variance);
 }

@@ -348,8 +348,8 @@ bool raw_measure(Raw *raw, size_t max_bins, Measured *measured) {
     terms_start(&terms);
     const bool told = add_positives(rows, positives_of(raw), raw->n_positive, all_lone, &terms);
     terms_flush(&terms);
-    *measured = (Measured){terms.sums, (double)raw->n_positive, (double)(raw->n - raw->n_positive), n_bins,
-                           rows.level == 0};
+    *measured =
+        (Measured){terms.sums, (double)raw->n_positive, (double)(raw->n - raw->n_positive), rows.level == 0};
     if (spare != few)
         free(spare);
     return told;

@@ -2,7 +2,6 @@
 
 #include <math.h>
 
-#define SERIES_BELOW (1.0 / 64)
 #define DIRECT_TERMS 64
 #define NEIGHBOURS 9
 #define LANES 8
@@ -21,7 +20,7 @@ INLINE double padded_sum(double *values, size_t n) {
     return sum;
 }
 
-static double harmonic_sum(double start, double count) {
+double harmonic_sum(double start, double count) {
     double sum = 0, low = MAX(start, 0), high = start + count;
     for (; low < DIRECT_TERMS && low < high; low++)
         sum += 1 / (low + 1);
@@ -36,10 +35,7 @@ static double harmonic_sum(double start, double count) {
 INLINE double mean_precision_over(double hits, double rate, double above, double length, double inverse,
                                   bool wide) {
     double central = (hits + rate * (length + 1) * 0.5) * inverse;
-    double unit = inverse * inverse, extent = length * length * unit;
-    double bend =
-        (extent - unit) * (1.0 / 12 + extent * (3.0 / 240 + extent * (3.0 / 1344) - unit * (18.0 / 1344)) -
-                           unit * (7.0 / 240 - unit * (31.0 / 1344)));
+    double unit = inverse * inverse, bend = bend_of(length * length * unit, unit);
     if (wide && length * inverse > SERIES_BELOW)
         bend = harmonic_sum(above, length) / (length * inverse) - 1;
     return central + (central - rate) * bend;
@@ -100,19 +96,8 @@ VECTORISED static Bounded sum_terms(const Terms *restrict bins) {
     return (Bounded){padded_sum(terms[0], size), padded_sum(terms[1], size), padded_sum(terms[2], size)};
 }
 
-/* Kahan's summation over the blocks keeps the error small however many bins there are. */
-static void add_compensated(double *sum, double *lost, double value) {
-    const double before = *sum;
-    *lost += value;
-    *sum += *lost;
-    *lost -= *sum - before;
-}
-
 void terms_flush(Terms *terms) {
-    const Bounded block = sum_terms(terms);
-    add_compensated(&terms->sums.estimate, &terms->lost.estimate, block.estimate);
-    add_compensated(&terms->sums.lower, &terms->lost.lower, block.lower);
-    add_compensated(&terms->sums.upper, &terms->lost.upper, block.upper);
+    add_bounded(&terms->sums, &terms->lost, sum_terms(terms));
     terms->size = 0;
 }
 
@@ -135,8 +120,10 @@ VECTORISED static bool may_have_heavy(const double *weights, size_t start, size_
 }
 
 /* Tells open bins from points. Returns, as bits, whether one is open, and whether a heavy one may matter. */
-VECTORISED static unsigned find_open(const Bins *bins, const Grid *grid, uint8_t *restrict kinds) {
+VECTORISED static unsigned find_open(const Bins *bins, const Grid *grid, double typical,
+                                     uint8_t *restrict kinds) {
     const Bins all = *bins;
+    const double large = HEAVY_ROWS * typical;
     uint64_t any_open = 0, any_large = 0;
     for (size_t start = 0; start < all.n; start += BLOCK) {
         int64_t points[BLOCK];
@@ -146,7 +133,7 @@ VECTORISED static unsigned find_open(const Bins *bins, const Grid *grid, uint8_t
         for (size_t i = 0; i < size; i++) {
             points[i] = points[i] != all.keys[start + i];
             any_open |= (uint64_t)points[i];
-            any_large |= (uint64_t)points[i] & (p[i] > 0) & outweighs(p[i] + n[i], 1);
+            any_large |= (uint64_t)points[i] & (p[i] > 0) & (p[i] + n[i] > large);
         }
         for (size_t i = 0; i < size; i++)
             kinds[start + i] = (uint8_t)points[i];
@@ -154,7 +141,7 @@ VECTORISED static unsigned find_open(const Bins *bins, const Grid *grid, uint8_t
     return (unsigned)(any_open << OPEN_BIN | any_large << HEAVY_BIN);
 }
 
-static bool find_heavy(const Bins *bins, uint8_t *restrict kinds) {
+static bool find_heavy(const Bins *bins, double typical, uint8_t *restrict kinds) {
     const Bins all = *bins;
     double *weights = malloc(all.n * sizeof *weights);
     if (!weights)
@@ -165,6 +152,8 @@ static bool find_heavy(const Bins *bins, uint8_t *restrict kinds) {
         weights[n_open] = all.positive[i] + all.negative[i];
         n_open += kinds[i];
     }
+    for (size_t i = 0; typical != 1 && i < n_open; i++)
+        weights[i] /= typical;
     /* `bin` is where the open bin of rank `rank` or a point bin before it stands. It moves only on a find. */
     size_t bin = 0, rank = 0;
     for (size_t start = 0; start < n_open; start += 64) {
@@ -211,27 +200,25 @@ VECTORISED static void add_bins(const Bins *bins, const uint8_t *kinds, Terms *r
     measured->negative = above - hits;
 }
 
-bool step_ap_measure(const Bins *bins, const Grid *grid, Measured *measured) {
+uint8_t *kinds_of_bins(const Bins *bins, const Grid *grid, double typical, bool *exact) {
     uint8_t *kinds = calloc(bins->n + 1, 1);
-    const unsigned found = kinds && grid->level ? find_open(bins, grid, kinds) : 0;
-    const bool room = kinds && (!(found >> HEAVY_BIN) || find_heavy(bins, kinds));
-    if (room) {
-        Terms terms;
-        terms_start(&terms);
-        add_bins(bins, kinds, &terms, measured);
-        terms_flush(&terms);
-        measured->sums = terms.sums;
-        measured->n_bins = bins->n;
-        measured->exact = !found;
-    }
+    const unsigned found = kinds && grid->level ? find_open(bins, grid, typical, kinds) : 0;
+    *exact = !found;
+    if (!(found >> HEAVY_BIN) || find_heavy(bins, typical, kinds))
+        return kinds;
     free(kinds);
-    return room;
+    return NULL;
 }
 
-bool step_ap(const Bins *bins, const Grid *grid, Bounded *sums) {
-    Measured measured;
-    if (!step_ap_measure(bins, grid, &measured))
+bool step_ap_measure(const Bins *bins, const Grid *grid, Measured *measured) {
+    uint8_t *kinds = kinds_of_bins(bins, grid, 1, &measured->exact);
+    if (!kinds)
         return false;
-    *sums = measured.sums;
+    Terms terms;
+    terms_start(&terms);
+    add_bins(bins, kinds, &terms, measured);
+    terms_flush(&terms);
+    measured->sums = terms.sums;
+    free(kinds);
     return true;
 }

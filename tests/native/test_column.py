@@ -5,10 +5,10 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from streampr._accumulators import counts_of
+from streampr._accumulators import counts_of, state_of
 from streampr._histogram import grid, store
 from streampr._histogram.numpy_store import NumpyStore
-from streampr._measures import curve
+from streampr._measures import Counts, curve, step_ap
 from tests.core.generators import EDGES, filled, random_options, random_rows
 from tests.native.columns import check_measures, run_program
 from tests.support import unavailable
@@ -106,6 +106,20 @@ def test_a_held_column_is_sampled_from_its_raw_rows(native, prevalence):
         assert picked == rows[(2 * np.arange(count) + 1) * total // max(2 * count, 1)].tobytes()
     assert len(ours.read(0)[0][1]) == 8 * len(np.unique(scores))
     assert (ours.over(), ours.sample(0, 1000)) == ([0], None)
+
+
+@pytest.mark.parametrize("scale", [1, 3e15, 1e-3, 1e-320, 1e290])
+def test_the_ap_of_weighted_bins_is_numpys(native, monkeypatch, scale):
+    rng = np.random.default_rng(0)
+    for case in range(20):
+        labels, scores, weights = random_rows(rng, 1500, ["whole", "fractional"][case % 2])
+        scores[: case % 3 * 200] = scores[0]
+        accumulator = filled(labels, scores, weights * scale, **random_options(rng, scores))
+        accumulator.add_missed(case % 4 * scale)
+        ours = step_ap.step_ap(Counts(state_of(accumulator)))
+        with monkeypatch.context() as patch:
+            patch.setattr(store, "native", None)
+            assert ours == pytest.approx(step_ap.step_ap(Counts(state_of(accumulator))), 1e-13, nan_ok=True)
 
 
 @pytest.mark.parametrize("seed", range(12))
