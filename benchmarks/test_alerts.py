@@ -1,10 +1,16 @@
-"""The monitor's answers: seeded simulations at full size, and the speed of a long history."""
+"""The monitor's answers: seeded simulations and the speed of a long history.
+
+STREAMPR_BENCHMARK_SCALE=0.1 runs a tenth of the alerts' simulations.
+"""
+
+import math
 
 import numpy as np
 import pytest
 from sklearn.metrics import average_precision_score
 
 from benchmarks.figures import race
+from benchmarks.test_monitor import SCALE
 from streampr.monitor import Monitor
 from tests.monitor import simulation
 from tests.monitor.common import HOUR, T0, counted, rows_with_ap
@@ -25,6 +31,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_alerts(benchmark, report, case):
     options, runs, windows, falls = CASES[case]
+    runs, falls = math.ceil(runs * SCALE), math.ceil(falls * SCALE)
     steady, caught = benchmark.pedantic(
         lambda: (
             simulation.false_alarms(runs, windows, 1, **options),

@@ -9,12 +9,10 @@ import copyreg as _copyreg
 
 from ._backend import StoreDamagedError, StoreError, StoreFullError, StoreLockedError
 from ._backups import restore as restore
-from ._columns import MAX_SLICE_NAMES as MAX_SLICE_NAMES
 from ._columns import as_name as as_name
 from ._columns import as_text as as_text
 from ._columns import column as column
 from ._columns import read_ids as read_ids
-from ._columns import read_slices as read_slices
 from ._columns import slice_names as slice_names
 from ._feed import Feed as Feed
 from ._models import OVERFLOW

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from .._errors import InputValueError
-from ._arrivals import verify
 from ._backend import Backend, Session, Sqlite, StoreDamagedError, is_file, open_backend
 from ._settings import checked_settings
 from ._storage import Storage
@@ -45,7 +44,7 @@ def _open(stack: ExitStack, backend: Backend) -> Storage:
 def _verify(storage: Storage) -> bool:
     """Returns whether it is of schema 1."""
     with storage.snapshot(None) as view:
-        verify(view.session, view.catalog.horizons.expired_through)
+        view.verify()
         return view.catalog.accounts.is_old
 
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._errors import InputValueError
-from .._histogram import Floats, Histogram, Rows, ScoreDtype, State, merge_states
-from .._measures import Bounded, Counts, comparison, confidence, curve, defined, jackknife, shortfall
+from .._histogram import ScoreDtype, merge_states
+from .._measures import comparison, defined, jackknife, shortfall, spreads
+from ._joined import Joined, joined_rows
 from ._models import Model
 from ._ranges import Range
 from ._reports import Report, times
 from ._samples import Sample, Scope, columns_of, nothing, total_coverage
-from ._view import Joined
 
 #: From this many groups of panes, Student's interval is within a tenth of the one that rows would give.
 _ENOUGH_PANES = 16
@@ -25,7 +25,6 @@ _FEWEST_PANES = 4.5
 _MAX_JOINED = 500_000
 #: The join's rows serve if they are this share of the labelled rows of the model that has fewer.
 _JOINED_SHARE = 0.95
-_JOINED_BINS = 65_536
 
 
 class _Side(NamedTuple):
@@ -84,82 +83,13 @@ def _sum(samples: list[Sample], columns: int) -> Sample:
     )
 
 
-def count_joined(
-    joined: Joined, scores: Floats, column: int, dtype: ScoreDtype = "float64", threshold: float | None = None
-) -> State:
-    """One class of the join's rows, by one model's scores."""
-    labels, scores = (
-        (joined.labels, scores) if scores.ndim == 1 else (joined.labels == column, scores[:, column])
-    )
-    histogram = Histogram(_JOINED_BINS, () if threshold is None else (threshold,), adaptive=True)
-    histogram.add(
-        Rows(labels.astype(np.uint8)[:, None], scores.astype(np.float64)[:, None], dtype, joined.weights)
-    )
-    return histogram.state()
-
-
 def _of_joined(
-    joined: Joined, side: int, column: int, dtype: ScoreDtype, metric: str, threshold: float | None
+    rows: Joined, side: int, column: int, dtype: ScoreDtype, metric: str, threshold: float | None
 ) -> jackknife.Jackknife:
-    def count(rows: Any) -> State:
-        some = Joined._make(None if each is None else each[rows] for each in joined)
-        return count_joined(some, (some.first, some.second)[side], column, dtype, threshold)
-
-    groups = np.random.default_rng(0).integers(jackknife.GROUPS, size=len(joined.labels))
-    parts = [count(np.flatnonzero(groups == group)) for group in range(jackknife.GROUPS)]
-    return jackknife.jackknife(count(slice(None)), parts, metric, threshold)
-
-
-def _variance(counts: Counts, metric: str, threshold: float | None) -> float:
-    """Of one model's value, for independent rows."""
-    if metric == "average_precision":
-        return confidence.ap_standard_error(counts) ** 2
-    if threshold is None:  # DeLong's, from each row's share of the other class that it outranks
-        variance = 0.0
-        sides = counts.positive / counts.n_positive, counts.negative / counts.n_negative
-        sizes = confidence.effective_positives(counts), counts.n_negative / counts.typical_negative_weight
-        for own, other, size in zip(sides, sides[::-1], sizes, strict=True):
-            beaten = np.cumsum(other) - other / 2
-            variance += float(own @ np.square(beaten - own @ beaten)) / size
-        return variance
-    point = curve.at(counts, threshold)
-    sizes = confidence.precision_size(counts, point), confidence.recall_size(counts, point)
-    if metric != "f1":
-        rate = getattr(point, metric)
-        return rate * (1 - rate) / (sizes[metric == "recall"] or math.nan)
-    # F1 is 2J / (1 + J), where J is the share of true positives among all but the true negatives.
-    share = point.f1 / (2 - point.f1)
-    return 4 * share * (1 - share) / (1 + share) ** 4 / max(sizes)
-
-
-def _unpaired(counts: Counts, metric: str, threshold: float | None) -> jackknife.Jackknife:
-    """Groups that show no spread, so that all of it is the model's own variance."""
-    alone, many = jackknife.jackknife(counts.state, [], metric, threshold), np.ones(1000)
-    variance = (
-        0.0
-        if math.isnan(alone.value.estimate)
-        else _variance(counts, metric, threshold) + 0.5 / max(alone.size, 1) ** 2
-    )
-    return alone._replace(left_out=0 * many, weights=many, scarce_weights=many, unseen=variance)
-
-
-def _macro(classes: list[jackknife.Jackknife], paired: bool) -> jackknife.Jackknife:
-    known = [each for each in classes if not math.isnan(each.value.estimate)]
-    if len(known) < 2:
-        return (known or classes)[0]
-    # A class whose positives all lie in one group has no value without it. It then counts as a miss.
-    left_out = np.mean([np.nan_to_num(each.left_out) for each in known], axis=0)
-    return jackknife.Jackknife(
-        Bounded(*np.mean([each.value for each in known], axis=0).tolist()),
-        left_out,
-        known[0].weights,
-        np.sum([each.scarce_weights for each in known], axis=0),
-        known[0].scarce,
-        sum(each.size for each in known),
-        sum(each.unseen for each in known) / len(known) ** 2 * (1 if paired else 2),
-        hash(tuple(each.fingerprint for each in known)),
-        sum(each.crowding for each in known) / len(known),
-    )
+    groups = np.random.default_rng(0).integers(jackknife.GROUPS, size=len(rows.labels))
+    parts = [rows.take(np.flatnonzero(groups == group)) for group in range(jackknife.GROUPS)]
+    whole, *states = (each.state(side, column, dtype, threshold) for each in (rows, *parts))
+    return jackknife.jackknife(whole, states, metric, threshold)
 
 
 def _in_shared_slices(sides: Sequence[_Side], span: Range) -> list[_Side] | None:
@@ -229,7 +159,9 @@ def _pair(sides: Sequence[_Side], span: Range, metric: str, thrifty: bool) -> Pa
     if shared and (rows_differ or panes < (_FEWEST_PANES if thrifty else _ENOUGH_PANES)):
         needed = _JOINED_SHARE * min(each.coverage.labelled for each in samples)
         if 0 < needed <= _MAX_JOINED:
-            joined = view.joined(first, sides[0].slots, second, sides[1].slots, shared, _MAX_JOINED)
+            joined = joined_rows(
+                view, [(side.scope.model, side.slots) for side in sides], shared, _MAX_JOINED
+            )
         joined = joined if joined is not None and len(joined.labels) >= needed else None
     paired = joined is not None or panes >= _FEWEST_PANES
 
@@ -243,10 +175,10 @@ def _pair(sides: Sequence[_Side], span: Range, metric: str, thrifty: bool) -> Pa
             return jackknife.jackknife(
                 counts.state, [each.labelled[place] for each in groups[side]], metric, threshold
             )
-        return _unpaired(counts, metric, threshold)
+        return spreads.unpaired(counts, metric, threshold)
 
     baseline, candidate = (
-        _macro([spread(side, place) for place in range(len(columns))], paired) for side in (0, 1)
+        spreads.macro([spread(side, place) for place in range(len(columns))], paired) for side in (0, 1)
     )
     caveat = "The models scored different rows, so this is fair only if the traffic was split at random."
     return Pairing(

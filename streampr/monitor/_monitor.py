@@ -20,7 +20,6 @@ from . import _removal as removal
 from . import _taking as taking
 from ._alerting import Alerting
 from ._alerts import checked_rules, fit_to_rules, keep_references
-from ._arrivals import verify
 from ._backend import StoreError, formats, is_file, open_backend
 from ._backups import write_backup
 from ._columns import Filter, as_name, read_ids, read_slices, read_where
@@ -226,6 +225,7 @@ class Monitor(Queries, Alerting):
             y_true: A label for each id. For a multiclass model it is the class.
             sample_weight: If only a sample gets labels, one over the chance that the row was picked: one
                 value or one for each row. Without it a correction keeps its weight, and a new label has 1.
+                A label of weight 0 is skipped.
             time: When the labels were decided. One that is older than the label held changes nothing, so
                 a retry cannot undo a correction.
             task: The task whose models these labels are for.
@@ -392,7 +392,7 @@ class Monitor(Queries, Alerting):
     def verify(self) -> None:
         """Read the whole database, and raise `StoreDamagedError` if its structure or a checksum is wrong."""
         with self._storage.snapshot(None) as view:
-            verify(view.session, view.catalog.horizons.expired_through)
+            view.verify()
 
     def backup(self, path: str | os.PathLike[str]) -> None:
         """Write a consistent copy to a new SQLite file, also from PostgreSQL and while writers go on.

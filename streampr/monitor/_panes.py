@@ -144,7 +144,8 @@ class Panes:
         panes: list[list[int]] = []
         blocks: list[list[int]] = []
         for start, stop in steps:
-            at, first, spans = bisect_left(held, start), max(start, horizon), None
+            at, first = bisect_left(held, start), max(start, horizon)
+            spans: list[list[int]] = []
             while at < len(held) and held[at] < stop:
                 number, before = held[at] // block, spans
                 edges = number * block, (number + 1) * block

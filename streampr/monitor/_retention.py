@@ -6,6 +6,7 @@ import math
 
 from ._backend import formats
 from ._catalog import Catalog
+from ._panes import first_tiles
 from ._removal import release_slots
 from ._settings import Settings
 from ._times import DAY, spell_duration
@@ -50,14 +51,10 @@ def delete_expired(view: View) -> None:
         return
     view.tiles.spread()
     for model in catalog.models.values():
-        slots = {formats.ALL_SLOTS, *model.slots.values(), *map(formats.shared_slot, model.slots.values())}
-        for key, stop in (
-            (formats.pane_key, kept_from),
-            (formats.block_key, -(-kept_from // catalog.settings.block)),
-        ):
-            view.session.drop_parts(
-                [key(n, slot, first) for n in model.numbers for slot in slots], stop - first
-            )
+        slots = {formats.ALL_SLOTS, *model.slots.values()}
+        stops = {formats.pane_key: kept_from, formats.block_key: -(-kept_from // catalog.settings.block)}
+        for key, stop in stops.items():
+            view.session.drop_parts(first_tiles(key, model, slots, first), stop - first)
         release_slots(view, model)
         catalog.drop_panes(model, first, kept_from)
     view.session.expire_batches(kept_from)

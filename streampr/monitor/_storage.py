@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 
 from . import _retention as retention
 from ._accounts import Accounts
-from ._arrivals import verify
 from ._backend import Backend, Conflict, Session, StoreFullError
 from ._catalog import Directory
 from ._settings import Settings
@@ -53,7 +52,7 @@ class Storage:
         check = not (is_new or self.read_only) and self.backend.is_small()
         with self.snapshot(None) as view:
             if check:
-                verify(view.session, view.catalog.horizons.expired_through)
+                view.verify()
             if self.read_only or (settings == self.settings and not view.catalog.accounts.is_old):
                 return None
         with self.writing(exclusive=True) as view:

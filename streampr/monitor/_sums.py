@@ -15,6 +15,7 @@ from itertools import chain, islice
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._histogram import (
     MAX_BINS,
@@ -100,7 +101,7 @@ class _Loose:
     def __init__(self, form: int, columns: list[list[Any]]) -> None:
         entries = np.frombuffer(b"".join(chain.from_iterable(columns)), formats.ENTRY[form])
         self._entries, self._codes, self._columns = entries, entries["code"].tobytes(), None
-        codes = np.frombuffer(self._codes, np.uint8)
+        codes: NDArray[Any] = np.frombuffer(self._codes, np.uint8)
         if len(columns) > 1:
             sizes = [sum(map(len, pieces)) // entries.itemsize for pieces in columns]
             self._columns = np.arange(len(sizes), dtype=np.int32).repeat(sizes)

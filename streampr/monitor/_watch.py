@@ -10,7 +10,8 @@ from typing import NamedTuple
 from .._errors import InputValueError
 from .._measures import comparison, drift, shortfall
 from ._columns import read_where
-from ._comparison import Pairing, check_comparable, count_joined, pair_up
+from ._comparison import Pairing, check_comparable, pair_up
+from ._joined import joined_rows
 from ._ranges import Range, whole_panes
 from ._references import Period, period_span, read_reference
 from ._reports import drift_of, expected_of
@@ -128,9 +129,8 @@ class Watch:
 
     @cached_property
     def _joined_rows(self) -> Sample:
-        model, slots = self.model, self.model.slots_in({})
-        joined = self.view.joined(model, slots, model, slots, self.span, _WITNESS_ROWS)
-        states = [count_joined(joined, joined.first, column) for column in columns_of(model, self.names)]
+        joined = joined_rows(self.view, [(self.model, self.model.slots_in({}))], self.span, _WITNESS_ROWS)
+        states = [joined.state(0, column) for column in columns_of(self.model, self.names)]
         return Sample.of(states, states)
 
     # The figure

@@ -44,11 +44,10 @@ def test_labels_come_early_late_and_changed_to_models_with_their_own_order(opene
     monitor.log_labels(ids[:290], Y[:290], task="pets")
     assert stored(monitor, "v1") == stored(monitor, "v2") == against_the_rest(Y[:290], SCORES[:290])
     assert monitor.counters()["waiting_predictions"] == 20
-    with monitor._storage.snapshot(None) as view:
-        a, b = view.catalog.models.values()
-        both = view.joined(a, [0], b, [0], (0, 10**6), 1000)
-    rows = sorted(zip(both.first.tolist(), both.second.tolist(), np.array(CLASSES)[both.labels], strict=True))
-    assert rows == sorted(zip(SCORES[:290].tolist(), SCORES[:290].tolist(), Y[:290], strict=True))
+    # In one pane they are paired by the join's rows, whose columns must be matched by class.
+    result = monitor.compare("v1", "v2", class_name=CLASSES[0])
+    assert result["paired"] and result["difference"] == 0
+    assert result["baseline_value"] == monitor.report(model="v1", class_name=CLASSES[0])["average_precision"]
     clock.now += DAY
     assert monitor.counters()["expired_predictions"] == 20
     monitor.verify()

@@ -230,14 +230,14 @@ def test_a_source_commits_its_position_with_its_rows(opened):
     monitor = opened()
     with pytest.raises(RuntimeError), Feed(monitor).transaction():
         monitor.update(*B, model="undone")
-        Feed(monitor).set_position("kafka/t/0", 1)
+        Feed(monitor).advance("kafka/t/0", None, 1)
         raise RuntimeError
     with Feed(monitor).transaction():
         monitor.update(*B)
         with pytest.raises(ValueError):
             monitor.update([1, 1], [0.5, 0.5], [9e306, 9e306], model="refused")
         Feed(monitor).set_aside("kafka", "t/0/1", "too heavy", b"\xff")
-        Feed(monitor).set_position("kafka/t/1", 2)
+        Feed(monitor).advance("kafka/t/1", None, 2)
     monitor = opened()
     assert [each["model"] for each in monitor.models()] == ["default"] and monitor.window() == counted(*B)
     assert Feed(monitor).positions("kafka/") == {"kafka/t/1": 2}

@@ -95,7 +95,7 @@ def test_a_backup_goes_to_any_database_and_back_whole(opened, database, tmp_path
             call(original)
         original.log_labels([5, "late"], [1, 0], sample_weight=3, time=T0)
         [event] = original.check_alerts(1.7e9 + DAY)
-        Feed(original).set_position("kafka/t/0", 7)
+        Feed(original).advance("kafka/t/0", None, 7)
         original.backup(tmp_path / "first.db")
         opened().update(*B, model="replaced")
         opened().close()
