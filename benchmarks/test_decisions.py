@@ -59,6 +59,7 @@ CASES = {
     "50 positives in shards of 10 rows": (Population(50, 0.9, prevalence=0.3), in_tiny_shards, AP, 400),
     "equal models, 50 positives": (Population(50, 0.9, 1, EQUAL), plain, AP, 600),
     "equal models, units of 20 rows": (Population(1000, 0.8, 20, EQUAL, 0.3), by_unit, AP, 600),
+    "50 positives, strong models": (Population(50, 0.9, 1, (3.0, 3.2)), plain, METRICS[:2], 1000),
 }
 
 

@@ -73,7 +73,10 @@ def difference(first: Jackknife, second: Jackknife) -> Difference:
         least = most = estimate
     if np.isnan(changes).any() or groups < 1.1:
         return Difference(estimate, least, most, math.inf, groups, degrees)
-    variance = (len(changes) - 1) * float(changes.var()) + first.unseen + second.unseen
+    floor = first.floor + second.floor
+    variance = math.hypot(
+        (len(changes) - 1) * float(changes.var()) + first.unseen + second.unseen - floor, floor
+    )
     return Difference(estimate, least, most, 0.0 if same else math.sqrt(variance), groups, degrees)
 
 
@@ -82,12 +85,12 @@ def _too_few(first: Jackknife, second: Jackknife, found: Difference, unit: str) 
     if round(scarcest.size, 6) < FEW_ROWS:
         return (
             f"Too few {scarcest.scarce} to trust the interval: in effect {scarcest.size:.3g}, "
-            f"and it needs {FEW_ROWS}."
+            f"where at least {FEW_ROWS} are needed."
         )
     if found.groups < FEW_GROUPS or found.standard_error == math.inf:
         return (
             f"Too few {unit} to trust the interval: the {scarcest.scarce} lie in about "
-            f"{max(found.groups, 1):.0f} independent groups, and it needs {FEW_GROUPS}."
+            f"{max(found.groups, 1):.0f} independent groups, where at least {FEW_GROUPS} are needed."
         )
     return None
 

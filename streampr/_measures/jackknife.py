@@ -43,6 +43,8 @@ class Jackknife(NamedTuple):
     fingerprint: int
     #: How far binning is likely to move the value: much less than it can, unless a few bins leave most open.
     crowding: float = math.inf
+    #: The part of ``unseen`` that is for rows that the sample lacks. It fades where the groups show a spread.
+    floor: float = 0.0
 
 
 def _value(counts: Counts, metric: str, threshold: float | None) -> Bounded:
@@ -85,6 +87,14 @@ def _scarcest(counts: Counts, metric: str, threshold: float | None) -> tuple[str
     if metric == "precision":
         return "flagged rows", precision_size(counts, at(counts, threshold))
     return "positives", recall_size(counts, at(counts, threshold))
+
+
+def _effect_of_a_row(metric: str, value: float) -> float:
+    """How far a row on which two models disagree moves their difference, times the number of such rows."""
+    if metric in RANKING_METRICS and min(value, 1 - value) > 1e-12:
+        # A high ROC AUC rests on a few hard positives. The share is set by the coverage in simulations.
+        return 0.1 if metric == "roc_auc" else 0.0
+    return {"precision": max(value, 1 - value), "f1": 0.5}.get(metric, 1.0)
 
 
 def _joined(states: Sequence[State]) -> State:
@@ -138,7 +148,8 @@ def jackknife(
     counts = Counts(whole)
     value = _value(counts, metric, threshold)
     scarce, size = _scarcest(counts, metric, threshold)
-    left_out, scarce_weights, unseen = np.full(len(groups), math.nan), np.zeros(len(groups)), 0.0
+    left_out, scarce_weights = np.full(len(groups), math.nan), np.zeros(len(groups))
+    unseen = floor = 0.0
     if groups and not math.isnan(value.estimate):
         pooled = Counts(_joined(groups)) if any(state.level for state in (whole, *groups)) else counts
         missed = np.array([group.missed for group in groups])
@@ -149,9 +160,7 @@ def jackknife(
         scarce_weights = kinds[scarce].sum(axis=1)
         unseen = _variance_inside_bins(pooled, metric, threshold)
         # Two models may disagree on rows so rare that the sample has none: count half of one for each.
-        if size and (threshold is not None or min(value.estimate, 1 - value.estimate) < 1e-12):
-            step = {"precision": max(value.estimate, 1 - value.estimate), "f1": 0.5}.get(metric, 1.0) / size
-            unseen += step * step / 2
+        floor = min(_effect_of_a_row(metric, value.estimate) / size, 2.0) ** 2 / 2 if size else 0.0
     weights = np.array([group.total() for group in groups])
     fingerprint = hash(
         (threshold, *(side.tobytes() for side in (whole.keys, whole.positive, whole.negative)))
@@ -159,4 +168,6 @@ def jackknife(
     crowding = value.upper - value.lower
     if threshold is None and crowding > 1e-9:
         crowding = float(np.linalg.norm(_widths(counts, metric)))
-    return Jackknife(value, left_out, weights, scarce_weights, scarce, size, unseen, fingerprint, crowding)
+    return Jackknife(
+        value, left_out, weights, scarce_weights, scarce, size, unseen + floor, fingerprint, crowding, floor
+    )

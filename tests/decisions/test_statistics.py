@@ -140,6 +140,12 @@ def test_models_that_happen_to_agree_on_every_row_may_still_differ():
         assert result.difference == pytest.approx(0) and result.upper > 2 / 50
 
 
+def test_a_high_roc_auc_allows_for_a_hard_positive_that_the_sample_lacks():
+    y, scores, _ = drawn(60, 0.995, 1, (4.0, 4.1))
+    result = compared(paired(y, scores), "roc_auc")
+    assert max(result.values) < 1 and result.upper - result.difference > 0.2 / y.sum()
+
+
 def test_an_undefined_metric_is_nan():
     for pair in (paired([], {"old": [], "new": []}), paired([0], {"old": [1], "new": [2]})):
         with pytest.warns(UndefinedMetricWarning, match="cannot be compared by AP. old has no positives"):
