@@ -9,7 +9,7 @@ import sklearn.metrics
 import streampr.sklearn
 from benchmarks.figures import race
 from benchmarks.streams import make
-from streampr import PRAccumulator, RankingAccumulator, RollingPRAccumulator
+from streampr import GroupedPRAccumulator, PRAccumulator, RankingAccumulator, RollingPRAccumulator
 from tests import oracle
 from tests.measures.populations import coverage, true_ap
 
@@ -107,6 +107,29 @@ def test_rolling_window(benchmark, report, stream, batch):
     work = f"a batch of {batch} from `{stream}`, then AP of a rolling window of {size:,}"
     detail = f"{ours / steps * 1e3:.2f} ms"
     report(work, ours / theirs, "× the time of a plain accumulator", at_most=2, detail=detail)
+
+
+def test_weighted_groups(benchmark, report):
+    groups, rows = 200, 100
+    y, scores = make("calibrated", groups * rows)
+    weights, group = np.random.default_rng(0).uniform(0.5, 2, len(y)), np.arange(groups).repeat(rows)
+    values = {}
+
+    def ours():
+        acc = GroupedPRAccumulator()
+        acc.update(y, scores, weights, group=group)
+        values["ours"] = acc.average_precision()
+
+    def theirs():
+        parts = zip(*(each.reshape(groups, rows) for each in (y, scores, weights)), strict=True)
+        values["theirs"] = np.mean(
+            [oracle.average_precision_score(*each, sample_weight=w) for *each, w in parts]
+        )
+
+    mine, peer = race(benchmark, ours, theirs, rounds=3)
+    assert values["ours"] == pytest.approx(values["theirs"], abs=1e-12)
+    work = f"AP of {groups} groups of {rows} weighted rows"
+    report(work, peer / mine, "× scikit-learn", detail=f"{mine / groups * 1e3:.2f} ms a group")
 
 
 def test_ranking_speed(benchmark, report):

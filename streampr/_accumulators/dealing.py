@@ -29,8 +29,7 @@ _WHOLE_NUMBER = re.compile(rb"-?[0-9]{1,40}")
 
 
 def hashed(keys: NDArray[Any]) -> Groups:
-    mixed = keys.astype(np.uint64)
-    mixed *= np.uint64(0x9E37_79B9_7F4A_7C15)
+    mixed = np.multiply(keys, np.uint64(0x9E37_79B9_7F4A_7C15), dtype=np.uint64, casting="unsafe")
     mixed ^= mixed >> np.uint64(32)
     mixed *= np.uint64(0xD6E8_FEB8_6659_FD93)
     mixed >>= _SHIFT

@@ -63,7 +63,7 @@ def averaged(
         shown = ", ".join(f"{names[index] if names else index!s:.80}" for index in absent[:20])
         shown += f" and {len(absent) - 20} more" if absent[20:] else ""
         warn_undefined(
-            f"{plural} without {needs} have {short} NaN and stay out of the macro mean: {shown}", 5
+            f"{plural} without {needs} have no {short}, and stay out of the macro mean: {shown}", 5
         )
     return result
 

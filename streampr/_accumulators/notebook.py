@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .. import _measures
@@ -64,6 +64,18 @@ def _rows(summary: dict[str, Any], options: Options | None) -> Iterator[tuple[st
         yield "Positive label", str(options.pos_label)[:_MAX_LABEL]
 
 
+def html_table(caption: str, rows: Iterable[tuple[str, str]]) -> str:
+    from html import escape  # slow to import
+
+    body = "".join(
+        f'<tr><th style="text-align:left">{escape(name)}</th>'
+        f'<td style="text-align:left;max-width:36em">{escape(value)}</td></tr>'
+        for name, value in rows
+    )
+    # The classes keep MathJax from reading a label's dollar signs as a formula.
+    return f'<table class="tex2jax_ignore mathjax_ignore"><caption>{escape(caption)}</caption>{body}</table>'
+
+
 class Displayed:
     """Gives both to a class that has a summary."""
 
@@ -81,13 +93,4 @@ class Displayed:
         return _measures.summary.flattened(self.summary(), prefix)
 
     def _repr_html_(self) -> str:
-        from html import escape  # slow to import
-
-        rows = "".join(
-            f'<tr><th style="text-align:left">{escape(name)}</th>'
-            f'<td style="text-align:left;max-width:36em">{escape(value)}</td></tr>'
-            for name, value in _rows(self.summary(), getattr(self, "_options", None))
-        )
-        # The classes keep MathJax from reading a label's dollar signs as a formula.
-        caption = f"<caption>{escape(type(self).__name__)}</caption>"
-        return f'<table class="tex2jax_ignore mathjax_ignore">{caption}{rows}</table>'
+        return html_table(type(self).__name__, _rows(self.summary(), getattr(self, "_options", None)))

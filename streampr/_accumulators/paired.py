@@ -30,6 +30,7 @@ from . import dealing, pairing
 from .base import Mergeable, check_same, decode_states, encode_states, from_states, new_histogram
 from .binary import PRAccumulator
 from .locks import new_lock
+from .notebook import html_table
 from .together import Together
 
 if TYPE_CHECKING:
@@ -332,6 +333,10 @@ class PairedPRAccumulator(Mergeable):
                 p_value=result["p_value"],
             )
         return summary.flattened(figures["models"], prefix)
+
+    def _repr_html_(self) -> str:
+        results, _ = self._compare(self._names, "average_precision", None, 0.95)
+        return html_table(type(self).__name__, ((result.names[1], str(result)) for result in results))
 
     def __repr__(self) -> str:
         first = self[self._names[0]]

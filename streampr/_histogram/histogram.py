@@ -243,13 +243,13 @@ class Histogram:
 
     # Queries
 
-    def state(self, column: int = 0, near: float = np.nan) -> State:
-        """With ``near`` it may be true only at that threshold, and is much quicker."""
-        state = self._read(column, near)
+    def state(self, column: int = 0, near: float = np.nan, squares: bool = True) -> State:
+        """It is much quicker with ``near``, and then true only at that threshold, or without ``squares``."""
+        state = self._read(column, near, squares)
         is_over = not state.level and len(state.keys) > (self.max_bins or len(state.keys))
         return self._read(column) if is_over and self.adapt() else state
 
-    def _read(self, column: int, near: float = np.nan) -> State:
+    def _read(self, column: int, near: float = np.nan, squares: bool = True) -> State:
         bins, companion, own, marks, omitted, *stored = self._store.read(column, near)
         ledger: Ledger = self._store.ledger
         positive, negative = (Fraction(int(each) if each % 1 == 0 else each) for each in stored)
@@ -268,7 +268,7 @@ class Histogram:
             self.adaptive,
             np.frombuffer(own, np.int64) if bins[0] and len(own) else grid.NO_PINS,
         )
-        return state.with_squares(Squares(*_arrays(companion))) if companion else state
+        return state.with_squares(Squares(*_arrays(companion))) if companion and squares else state
 
     def bins(self, column: int) -> store.Bins:
         """A small part of ``state``, at a small part of its cost."""

@@ -8,7 +8,7 @@ from .._histogram import OMITTED
 from .arrays import Source, find_nulls, for_kernel
 from .batch import Batch, Rules, Task
 from .compared import checked_thresholds
-from .frames import column_names
+from .frames import column_names, in_order
 from .labels import BinaryLabels
 from .options import (
     DEFAULT_MAX_BINS,
@@ -46,6 +46,7 @@ __all__ = [
     "find_nulls",
     "for_kernel",
     "groups",
+    "in_order",
     "queries",
     "real_number",
     "stored_options",

@@ -30,7 +30,8 @@ class Interval(NamedTuple):
     """A range of values: guaranteed bounds, or a confidence interval. It unpacks as `lower, upper`.
 
     Attributes:
-        lower, upper: Its ends, both included.
+        lower: The lowest value in the range.
+        upper: The highest.
     """
 
     lower: float
@@ -58,7 +59,10 @@ class Curve:
 
     Attributes:
         thresholds: In descending order.
-        tp, fp, fn, tn: True positives, false positives, false negatives and true negatives.
+        tp: True positives: flagged and positive.
+        fp: False positives: flagged, but negative.
+        fn: False negatives: not flagged, but positive.
+        tn: True negatives: not flagged, and negative.
         precision: The share of the flagged rows that are positive.
         recall: The share of the positives that are flagged.
         fpr: The false positive rate: the share of the negatives that are flagged.
@@ -99,7 +103,10 @@ class OperatingPoint:
 
     Attributes:
         threshold: The threshold that these counts are for.
-        tp, fp, fn, tn: True positives, false positives, false negatives and true negatives.
+        tp: True positives: flagged and positive.
+        fp: False positives: flagged, but negative.
+        fn: False negatives: not flagged, but positive.
+        tn: True negatives: not flagged, and negative.
         exact: False if the threshold that was asked for lay inside a shared bin, and `threshold` is the
             nearer edge of that bin.
     """
@@ -151,7 +158,8 @@ class Comparison:
 
     Attributes:
         difference: The candidate's value minus the baseline's.
-        lower, upper: The confidence interval of the difference. It is widened where shared bins matter.
+        lower: The lower end of its confidence interval, which is widened where shared bins matter.
+        upper: The upper end.
         p_value: Two-sided, for the hypothesis that the models are equally good.
         metric: The name of what was compared.
         confidence: The interval's level, such as 0.95.

@@ -219,3 +219,11 @@ def test_classes_go_by_their_names():
         acc = streampr.MulticlassPRAccumulator(classes=classes)
         acc.update(classes, np.eye(2))
         assert [text.partition(":")[0] for text in legend(plot.pr_curve(acc, ax=axes()))[:2]] == shown
+
+
+def test_a_pair_shows_its_verdicts_in_a_notebook():
+    pair = streampr.PairedPRAccumulator(["old", "<new>"])
+    assert "cannot be compared" in table(pair)["<new>"]
+    y, scores = make("logits", 2000)
+    pair.update(y, {"old": scores, "<new>": scores + y})
+    assert table(pair) == {"<new>": str(pair.compare("old", "<new>"))}
