@@ -47,7 +47,7 @@ serve() {{
   servers[$port]=$!
   until curl --no-fail-with-body 127.0.0.1:$port/healthz >/dev/null 2>&1; do
     kill -0 $! || {{ cat $port.log; return 1; }}
-    sleep 0.05
+    sleep 0.2
   done
 }}
 """
@@ -95,7 +95,7 @@ class Interpreter:
                 return parts[-2]
             if ended:
                 return f"{parts[-1]}{self._errors.read_text('utf-8')[-3000:]}{FAILED}"
-            time.sleep(0.01)
+            time.sleep(0.02)
 
     def close(self):
         self._process.stdin.close()
