@@ -2,7 +2,7 @@ site_name: streampr
 site_description: Precision-recall curves and average precision for streams of predictions, in bounded memory
 use_directory_urls: false # so that the built site also opens from disk
 exclude_docs: |
-  hooks.py
+  *.py
   __pycache__/
 not_in_nav: |
   /examples/
@@ -46,9 +46,12 @@ plugins:
             docstring_options:
               warn_missing_types: false
               warn_unknown_params: false # one entry may describe several arguments
-            filters: ["!^_"]
+            extensions: [docs/runtime.py]
+            filters: ["!^_", "^__(add|call|getitem)__$"]
+            line_length: 90
             inherited_members: true
-            members_order: source
+            group_by_category: false
+            members_order: alphabetical
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
