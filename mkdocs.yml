@@ -44,6 +44,8 @@ plugins:
             docstring_style: google
             docstring_section_style: list
             docstring_options:
+              returns_multiple_items: false
+              returns_named_value: false
               warn_missing_types: false
               warn_unknown_params: false # one entry may describe several arguments
             extensions: [docs/runtime.py]

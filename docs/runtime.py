@@ -11,7 +11,9 @@ class Defaults(griffe.Extension):
 
     def on_function(self, *, func, **_):
         for each in func.parameters:
-            if isinstance(each.default, griffe.ExprName) and each.default.canonical_path.startswith("streampr."):
+            if isinstance(each.default, griffe.ExprName) and each.default.canonical_path.startswith(
+                "streampr."
+            ):
                 constant = func.modules_collection[each.default.canonical_path]
                 if constant.is_attribute and not isinstance(constant.value, griffe.ExprCall):
                     each.default = constant.value
@@ -34,7 +36,7 @@ class Torch(griffe.Extension):
 
 
 def docstring(value, parent):
-    options = {"warn_missing_types": False, "warn_unknown_params": False}
+    options = {"returns_multiple_items": False, "warn_missing_types": False, "warn_unknown_params": False}
     return griffe.Docstring(value.__doc__, parent=parent, parser="google", parser_options=options)
 
 

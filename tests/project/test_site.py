@@ -55,7 +55,7 @@ def own_docstring(owner, name):
 
 
 def is_listed_attribute(owner, name):
-    return re.search(rf"^ +(\w+, )*{name}(, \w+)*: \S", owner.__doc__ or "", re.MULTILINE)
+    return re.search(rf"^ *{name}: \S", owner.__doc__ or "", re.MULTILINE)
 
 
 @pytest.mark.parametrize("module", MODULES)
