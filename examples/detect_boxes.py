@@ -1,4 +1,4 @@
-"""COCO's figures for a made-up detector, and a threshold for each class."""
+"""COCO metrics for a simulated detector, and a threshold for each class."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ def random_boxes(count):
 
 
 def one_image():
-    """Most objects are found, a few pixels off. Twenty false alarms mostly score lower."""
+    """Most objects are found, a few pixels off. Twenty false positives mostly score lower."""
     boxes, labels = random_boxes(5), rng.integers(0, 3, 5)
     found = rng.random(5) < 0.85
     prediction = {

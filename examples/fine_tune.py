@@ -21,7 +21,7 @@ metric = AveragePrecision()
 with tempfile.TemporaryDirectory() as folder:
     arguments = TrainingArguments(
         folder,
-        batch_eval_metrics=True,  # hand over each batch, rather than keep all the logits
+        batch_eval_metrics=True,  # evaluate batch by batch, without keeping the logits
         eval_strategy="epoch",
         save_strategy="epoch",
         metric_for_best_model="average_precision",

@@ -26,7 +26,7 @@ if ranks > 1:
     dist.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(network)
 optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-# Ours share one histogram. torchmetrics' own need only four counts.
+# streampr's metrics share one histogram. Those from torchmetrics keep only four counts.
 curves = {
     "AP": AveragePrecision("binary"),
     "AUROC": AUROC("binary"),

@@ -5,6 +5,7 @@ import doctest
 import functools
 import inspect
 import re
+import runpy
 
 import pytest
 
@@ -127,3 +128,9 @@ def test_the_examples_in_docstrings_print_what_they_show(module, tmp_path, monke
     if missing := re.search(r"No module named '(?!streampr)(\w+)", "".join(report)):
         unavailable(missing[1])
     assert runner.tries and not runner.failures, "".join(report)
+
+
+def test_the_detection_example_finds_a_threshold_for_each_class(capsys):
+    example = runpy.run_path(str(ROOT / "examples" / "detect_boxes.py"))
+    assert 0.7 < example["figures"]["map_50"] < 0.86  # 85% of the objects are found
+    assert capsys.readouterr().out.count("90% are right") == 3
