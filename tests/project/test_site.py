@@ -56,7 +56,9 @@ def own_docstring(owner, name):
 
 
 def is_listed_attribute(owner, name):
-    return re.search(rf"^ *{name}: \S", owner.__doc__ or "", re.MULTILINE)
+    """Under Args, names may share an entry. Under Attributes, the site would garble that."""
+    args, _, attributes = (owner.__doc__ or "").partition("Attributes:")
+    return re.search(rf"(?m)^ *(\w+, )*{name}(, \w+)*: ", args) or re.search(rf"(?m)^ *{name}: ", attributes)
 
 
 @pytest.mark.parametrize("module", MODULES)
