@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._errors import InputValueError
 from .._histogram import (
@@ -251,14 +252,14 @@ def _plus(total: Census, part: Census, places: Keys) -> Census:
     return Census(total.labels, truths, hits, images, unsized, dtypes.join(total.dtype, part.dtype))
 
 
-def _narrowed(scores: Floats) -> Floats:
+def _narrowed(scores: Floats) -> NDArray[np.floating]:
     """As float32 if that loses nothing, which the kernel holds and sorts at half the cost."""
     with np.errstate(over="ignore", under="ignore"):
         narrow = scores.astype(np.float32)
     return narrow if (narrow == scores).all() else scores
 
 
-def _rows(classes: Keys, scores: Floats, matches: matching.Matches) -> list[Rows]:
+def _rows(classes: Keys, scores: NDArray[np.floating], matches: matching.Matches) -> list[Rows]:
     """For each of the histograms."""
     rows, thresholds = [], matches.outcomes.shape[2]
     for pair in _PAIRS:

@@ -80,7 +80,7 @@ def _listing(record: Record) -> list[list[str]]:
         figures = (key for key in record if re.fullmatch(r"ma[pr](_(\d+|small|medium|large))?", key))
         rows = [[_coco_name(key), _figure(record[key])] for key in figures]
         rows[0][1] += f"  (certainly {bounds})" if (bounds := _map_bounds(record))[0].isdigit() else ""
-        rows += [["images", _count(record["n_images"])], ["truths", _count(record["n_truths"])]]
+        rows += [["images", _count(record["n_images"])], ["objects", _count(record["n_truths"])]]
     elif "micro_average_precision" in record:
         hows = {"macro": "", "weighted": "weighted_", "micro": "micro_"}
         rows = [[f"{how} average precision", _ap(record, prefix)] for how, prefix in hows.items()]
@@ -125,7 +125,7 @@ def _details(record: Record) -> Iterator[dict[str, str]]:
         yield {"top": k, **{name: _figure(record[key][k]) for name, key in _AT_K.items()}}
     if "map" in record:
         for name, ap, truths in zip(*(record[key] for key in _BY_CLASS), strict=True):
-            yield {"class": name, "AP": _figure(ap), "truths": _count(truths)}
+            yield {"class": name, "AP": _figure(ap), "objects": _count(truths)}
         return
     for word in "class", "group":
         for index, name in enumerate(record.get(PARTS[word], [])):
