@@ -27,11 +27,20 @@ _SETTLED = """() => new Promise((resolve, reject) => {
     setTimeout(() => reject(new Error("the page is still loading")), 120_000);
     look();
 })"""
+#: No network, and no process that one page does not need.
+_FIREFOX = {
+    "network.dns.disabled": "true",
+    "browser.newtab.preload": "false",
+    "browser.newtabpage.enabled": "false",
+    "dom.ipc.processPrelaunch.enabled": "false",
+    "extensions.webextensions.remote": "false",
+    "network.process.enabled": "false",
+}
 
 
 @contextmanager
 def chromium():
-    program = need_program("chromium", "chromium-browser", "google-chrome")
+    program = need_program("chromium-headless-shell", "chromium", "chromium-browser", "google-chrome")
     quiet = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]
     with playwright.sync_playwright() as driver:
         yield driver.chromium.launch(executable_path=program, args=quiet)
@@ -120,7 +129,7 @@ def firefox(folder, url):
     """Gives a function that evaluates a script in the page. Playwright cannot drive a stock Firefox, so this
     speaks WebDriver BiDi itself."""
     program, websocket = need_program("firefox-esr", "firefox"), need("websocket")
-    (folder / "user.js").write_text('user_pref("network.dns.disabled", true);')
+    (folder / "user.js").write_text("".join(f'user_pref("{k}", {v});' for k, v in _FIREFOX.items()))
     log = folder / "firefox.log"
     with (
         log.open("w") as errors,
@@ -154,7 +163,7 @@ def firefox(folder, url):
                 return answer["result"].get("value")
 
             call("session.new", capabilities={})
-            tab = call("browsingContext.create", type="tab")["context"]
+            tab = call("browsingContext.getTree")["contexts"][0]["context"]
             call("browsingContext.navigate", context=tab, url=url, wait="complete")
             yield evaluate
 

@@ -69,7 +69,8 @@ def awkward(tmp_path_factory):
         for day in range(28):
             for model, gap in [("old", 3 if day < 23 else 0.5), ("new", 1.5)][: 1 + (day >= 23)]:
                 labels, scores = scored_rows(200, day, gap)
-                service.send("rows", label=labels, score=scores, model=model, time=MARCH + day * DAY)
+                about = {"model": model, "time": MARCH + day * DAY, "slices": {"country": ["BR", "DE"] * 100}}
+                service.send("rows", label=labels, score=scores, **about)
         for number, model in enumerate(LONG):
             labels, scores = scored_rows(300, 0, 1 + number / 4)
             service.send("rows", label=labels, score=scores, model=model, time=MARCH + 40 * DAY)
@@ -158,47 +159,10 @@ def test_the_demo_shows_biased_labels_wide_bounds_and_classes(tab, demo):
     assert sum(tab.matrix()) == report["n_labelled"]
 
 
-def test_a_view_survives_reload_and_another_tab_and_back_undoes_it(tab, demo, browser):
-    def seen(tab):
-        return (
-            *headline(tab),
-            tab.matrix(),
-            tab.page.input_value("#threshold"),
-            tab.page.input_value("#range"),
-        )
-
-    views = [seen(tab.show(demo, "model=aml-review"))]
-    views.append(seen(tab.choose(range=7 * DAY)))
-    views.append(seen(tab.choose(model="fraud-v1")))
-    views.append(seen(tab.click("#slices a:text-is('BR')")))
-    views.append(seen(tab.enter("#threshold", 0.25)))
-    brazil = demo.get("window", model="fraud-v1", last="7d", threshold=0.25, **{"where[country]": "BR"})
-    assert tab.matrix() == [brazil[cell] for cell in ("tp", "fp", "fn", "tn")]
-    with browser.new_context(viewport=DESKTOP) as elsewhere:
-        assert seen(Tab(elsewhere.new_page()).load(tab.page.url)) == views[-1]
-    for earlier in views[-2::-1]:
-        assert seen(tab.back()) == earlier
-    tab.page.go_forward()
-    tab.page.go_forward()
-    tab.page.reload()
-    assert seen(tab.settle()) == views[2]
-
-
-def test_a_custom_period(tab, demo):
+def test_a_custom_period_of_days_includes_its_last(tab, demo):
     today = np.datetime64(int(demo.get("models")["models"][-1]["end"]), "s").astype("datetime64[D]") - 1
-    tab.show(demo).choose(range="custom").page.fill("#start", str(today - 20))
-    tab.enter("#end", today - 11)
-    report = demo.get("window", model="fraud-v2", start=str(today - 20), end=str(today - 10))
-    assert (tab.text("#tile-predictions"), tab.text("#tile-ap")) == (
-        "40,000",
-        f"{report['average_precision']:.3f}",
-    )
-    tab.enter("#end", today - 30)
-    assert (
-        tab.page.evaluate("document.getElementById('end').validationMessage")
-        == "The end must be after the start."
-    )
-    assert tab.text("#tile-predictions") == "40,000"
+    tab.show(demo, "model=aml-review").choose(range="custom").page.fill("#start", str(today - 3))
+    assert tab.enter("#end", today - 2).text("#tile-predictions") == "8,000"
 
 
 def test_the_step_changes_neither_the_range_nor_the_headline(tab, demo):
@@ -231,13 +195,6 @@ def test_the_link_of_an_event_opens_its_view(tab, demo):
     )
 
 
-def test_an_alert_is_silenced_and_heard_again(tab, demo):
-    tab.show(demo, "model=aml-review").click("#alerts li >> text=a day")
-    assert demo.get("silences")["silences"][-1]["where"] == {"country": ["BR"]}
-    tab.click("#alerts li:has-text('country BR') >> text=End the silence")
-    assert [silence["rule"] for silence in demo.get("silences")["silences"]] == ["Recall floor"]
-
-
 def test_focus_and_choices_outlast_the_refresh_and_the_history_is_in_reach(tab, demo):
     page = tab.show(demo, WEEK).page
     focused = "document.activeElement.textContent"
@@ -250,7 +207,7 @@ def test_focus_and_choices_outlast_the_refresh_and_the_history_is_in_reach(tab, 
     assert (page.evaluate(focused), ap) == (day, f"{latest['average_precision']:.3f}")
     page.keyboard.press("Enter")
     updated = tab.settle().text("#updated")
-    time.sleep(1)
+    eventually(lambda: time.strftime("%H:%M:%S", time.gmtime()) not in updated)
     # As after a minute in another tab.
     page.evaluate("""() => {
         const now = Date.now;
@@ -261,6 +218,13 @@ def test_focus_and_choices_outlast_the_refresh_and_the_history_is_in_reach(tab, 
     assert tab.settle().text("#updated") != updated
     assert page.evaluate(focused) == day and len(tab.traces("history", "value")) == 1
     page.locator("#figures summary").click()
+
+
+def test_an_alert_is_silenced_and_heard_again(tab, demo):
+    tab.show(demo, "model=dispute-router").click("#alerts li >> text=a day")
+    assert demo.get("silences")["silences"][-1]["where"] == {"country": ["BR"]}
+    tab.click("#alerts li:has-text('country BR') >> text=End the silence")
+    assert [silence["rule"] for silence in demo.get("silences")["silences"]] == ["Recall floor"]
 
 
 def test_behind_a_proxy_with_a_prefix_and_in_firefox(demo, tmp_path):
@@ -302,6 +266,38 @@ def test_two_models_are_compared_on_the_period_that_they_share(tab, awkward):
         assert re.match(r"Over 24 Mar.*28 Mar 2024.*which both cover; paired", tab.text("#compare-note"))
     for curve, ap in zip(tab.traces("versions", "curve"), (aps["new"], aps["old"]), strict=True):
         assert np.diff(curve["x"]) @ curve["y"][1:] == pytest.approx(float(ap), abs=0.003)
+
+
+def test_a_custom_period(tab, awkward):
+    tab.show(awkward, "model=old").choose(range="custom").page.fill("#start", "2024-03-05T00:00")
+    tab.enter("#end", "2024-03-15T00:00")
+    ap = awkward.get("window", model="old", start="2024-03-05", end="2024-03-15")["average_precision"]
+    assert (tab.text("#tile-predictions"), tab.text("#tile-ap")) == ("2,000", f"{ap:.3f}")
+    message = "document.getElementById('end').validationMessage"
+    assert tab.enter("#end", "2024-03-01T00:00").page.evaluate(message) == "The end must be after the start."
+    assert tab.text("#tile-predictions") == "2,000"
+
+
+def test_a_view_survives_a_reload_and_a_new_visit_and_back_undoes_it(tab, awkward):
+    def seen(tab):
+        return *headline(tab), tab.matrix(), *map(tab.page.input_value, ("#threshold", "#range"))
+
+    views = [seen(tab.show(awkward, "model=new"))]
+    views.append(seen(tab.choose(range=7 * DAY)))
+    views.append(seen(tab.choose(model="old")))
+    views.append(seen(tab.click("#slices a:text-is('BR')")))
+    views.append(seen(tab.enter("#threshold", 0.25)))
+    week = {"last": "7d", "end": MARCH + 27 * DAY + 3600, "where[country]": "BR"}
+    brazil, url = awkward.get("window", model="old", threshold=0.25, **week), tab.page.url
+    assert tab.matrix() == [brazil[cell] for cell in ("tp", "fp", "fn", "tn")]
+    for earlier in views[-2::-1]:
+        assert seen(tab.back()) == earlier
+    tab.page.go_forward()
+    tab.page.go_forward()
+    tab.page.reload()
+    assert seen(tab.settle()) == views[2]
+    tab.page.evaluate("sessionStorage.clear(), localStorage.clear()")
+    assert seen(tab.load(url)) == views[-1]
 
 
 def test_any_pair_of_many_models_gets_a_verdict(tab, awkward):

@@ -70,6 +70,7 @@ def query(service, tmp_path_factory):
         "config.file": folder / "prometheus.yml",
         "storage.tsdb.path": folder,
         "web.listen-address": address,
+        "scrape.discovery-reload-interval": "100ms",
     }
     with (folder / "log").open("w") as log:
         process = subprocess.Popen([PROMETHEUS, *(f"--{k}={v}" for k, v in flags.items())], stderr=log)
@@ -147,7 +148,7 @@ def test_every_query_of_the_grafana_dashboard_has_an_answer(query, panel):
 
 def test_the_rules_and_variables_name_metrics_that_exist(query):
     for name in set(re.findall(r"streampr_\w+", RULES.read_text() + json.dumps(DASHBOARD["templating"]))):
-        eventually(lambda: query(name), seconds=10)  # noqa: B023
+        eventually(lambda: query(name))  # noqa: B023
 
 
 def test_each_rule_fires_when_it_should(tmp_path):

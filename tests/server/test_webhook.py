@@ -58,6 +58,7 @@ def receiver():
 def degrade(service, team):
     labels, scores = scored_rows(1000, gap=0.3)
     service.send("rows", label=labels, score=scores, time=time.time() - 7200, slices={"team": team})
+    service.send("reload")  # which checks the alerts at once
     eventually(lambda: any(e["slice"] == {"team": team} for e in service.get("alerts/events")["events"]))
 
 

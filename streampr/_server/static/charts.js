@@ -22,7 +22,13 @@ export function withLegend(id, lines) {
   return lines.filter(isShown);
 }
 
-export function draw(id, traces, axes, extra = {}) {
+// Most changes of view leave most charts as they are, and those are not drawn again.
+const drawn = {};
+
+export async function draw(id, traces, axes, extra = {}) {
+  const picture = JSON.stringify([traces, axes, extra, style("line"), $(id).clientWidth]);
+  if (drawn[id] === picture) return $(id);
+  drawn[id] = picture;
   const axis = { gridcolor: style("line"), zeroline: false, fixedrange: true, automargin: true, ticklabelstandoff: 3 };
   return Plotly.react($(id), traces, {
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: style("muted") },
@@ -77,5 +83,7 @@ export function drawCurves(id, lines) {
 
 export function markPoint({ precision, recall }) {
   const chart = $("curves");
+  const { x, y } = chart.data.at(-1);
+  if (x[0] === recall && y[0] === precision) return null;
   return Plotly.restyle(chart, { x: [[recall]], y: [[precision]] }, chart.data.length - 1);
 }

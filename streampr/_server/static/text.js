@@ -46,10 +46,14 @@ export function fillInput(input, value) {
   if (input.dataset.shown !== String(value)) input.value = input.dataset.shown = value;
 }
 
+// To make one takes far longer than to use it.
+const formatters = {};
+const formatter = (Kind, locale, options) => (formatters[JSON.stringify(options)] ??= new Kind(locale, options));
+
 export const figure = (value) => (value == null ? "–" : value.toFixed(3));
 export const signed = (value, digits = 3) =>
-  (value == null ? "–" : value.toLocaleString("en-US", { signDisplay: "exceptZero", minimumFractionDigits: digits, maximumFractionDigits: digits }).replace("-", "−"));
-export const count = (value) => value.toLocaleString("en-US", { maximumFractionDigits: 1 });
+  (value == null ? "–" : formatter(Intl.NumberFormat, "en-US", { signDisplay: "exceptZero", minimumFractionDigits: digits, maximumFractionDigits: digits }).format(value).replace("-", "−"));
+export const count = (value) => formatter(Intl.NumberFormat, "en-US", { maximumFractionDigits: 1 }).format(value);
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const percent = (value) => (value == null ? "–" : `${Math.floor(value * 1000) / 10}%`);
 export const iso = (seconds) => new Date(seconds * 1000).toISOString();
@@ -79,7 +83,7 @@ export function length(seconds) {
 
 function dates(withClock, options) {
   const clock = withClock ? { hour: "2-digit", minute: "2-digit" } : {};
-  return new Intl.DateTimeFormat("en-GB", { timeZone: "UTC", day: "numeric", month: "short", ...clock, ...options });
+  return formatter(Intl.DateTimeFormat, "en-GB", { timeZone: "UTC", day: "numeric", month: "short", ...clock, ...options });
 }
 
 export const moment = (seconds) => dates(seconds % DAY !== 0).format(seconds * 1000);
