@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import InputTypeError, InputValueError
-from .._input import Source, checked_classes, find_nulls
-from .._wire import Message, States
+from .._input import Source, checked_classes, column_names, find_nulls, in_order
+from .._wire import LateLabels, Message, States
 from ..monitor import as_name, as_text, column, event_times, read_ids, slice_names
 from ._splitting import part_id
 
@@ -78,18 +78,24 @@ def count_rows(first: Any) -> int:
 
 
 def _copied(value: Any, argument: str) -> Any:
-    if type(value) in _SINGLES:
-        return value
     values = column(value, argument)
     if not hasattr(value, "__len__") or isinstance(value, str | bytes) or getattr(value, "ndim", 1) == 0:
         return values[0]
+    if isinstance(values, list) and values and np.ndim(values[0]):  # such as [[1], [0]]
+        return column(np.array(values), argument)
     return values.copy()
 
 
-def _scores(value: Any, rows: int) -> tuple[Any, str | None, int | None]:
+def _scores(value: Any, rows: int, classes: Any) -> tuple[Any, str | None, int | None]:
     """A copy of the scores, their dtype if it is narrow, and their number in a row if it is not one."""
     if type(value) in _NUMBERS and rows == 1:
         return value, _DTYPES.get(type(value)), None
+    if classes:
+        value = in_order(value, classes, "y_score")
+    elif len(names := column_names(value) or ()) > 1 and names != list(range(len(names))):
+        raise InputValueError(
+            "y_score is a frame: give classes= with it, so that its columns pair up by name"
+        )
     source = Source(value, "y_score")
     if source.size != rows and not (source.shape and rows in (1, source.shape[0])):
         raise InputValueError(f"y_score has shape {source.shape} for {rows:,} rows")
@@ -129,7 +135,7 @@ def freeze(kind: type[Message], columns: dict[str, Any], slices: Any, fields: di
     rows, width, size = 1, None, _CALL_SIZE + _OBJECT_SIZE * len(values)
     for index, value in enumerate(values):
         if index == place:
-            value, dtype, width = _scores(value, rows)
+            value, dtype, width = _scores(value, rows, fields.get("classes"))
             if dtype:
                 fields["dtype"] = dtype
         elif type(value) not in _SINGLES:
@@ -142,9 +148,9 @@ def freeze(kind: type[Message], columns: dict[str, Any], slices: Any, fields: di
                 rows = rows if index else len(value)
                 if len(value) != rows:
                     raise InputValueError(f"{names[index]} has {len(value):,} values for {rows:,} rows")
-        if rows != 1 and names[index] in ("label", "weight") and not isinstance(value, list | np.ndarray):
-            raise InputValueError(f"{names[index]} has one value for {rows:,} rows")
         values[index] = value
+    if kind is LateLabels and rows != 1 and not isinstance(values[1], list | np.ndarray):
+        raise InputValueError(f"y_true has one value for {rows:,} ids")
     form = Form(kind, names[: len(columns)], names[len(columns) :], width, tuple(fields.items()))
     return Call(form, tuple(values), rows, size + rows * _NUMBER_SIZE * len(values) * (rows > 1))
 
@@ -154,6 +160,8 @@ def _is_null(value: Any) -> bool:
 
 
 def _number(value: Any) -> Any:
+    if isinstance(value, numbers.Integral) and float(value) != int(value):
+        raise InputValueError(f"a score or weight is {value}, which float64 cannot hold exactly")
     if isinstance(value, numbers.Real | Decimal | np.bool_):
         return float(value)
     if _is_null(value):

@@ -2,6 +2,7 @@
 
 import datetime
 import http.server
+import inspect
 import json
 import logging
 import pickle
@@ -120,12 +121,34 @@ def test_many_classes_and_tasks(service, client):
     assert window(service, "classes").n_positive.tolist() == [1, 1, 0]
 
 
+def test_a_frames_columns_meet_their_classes_by_name(service, client):
+    frame = pd.DataFrame({"dog": [0.1, 0.9], "cat": [0.9, 0.1]})
+    client.update(["cat", "dog"], frame, model="frames", classes=["cat", "dog"])
+    client.update(["cat", "dog"], frame, model="frames")
+    assert client.flush(60) and drops(client) == {"bad_row": 2}
+    assert window(service, "frames").average_precision() == 1
+
+
+def test_it_takes_the_monitors_arguments(service, client):
+    for name in ("log_predictions", "log_labels", "update", "add"):
+        ours, theirs = (
+            inspect.signature(getattr(each, name)).parameters.values() for each in (Client, Monitor)
+        )
+        assert [(p.name, p.kind, p.default) for p in ours] == [(p.name, p.kind, p.default) for p in theirs]
+    about = {"model": "forms", "task": "forms", "slices": {"label": "a", "weight": "b", "score": "c"}}
+    client.log_predictions([1, 2], [[0.9], [0.1]], **about)
+    client.log_labels([1, 2], [[1], [0]], sample_weight=3, task="forms")
+    client.log_labels([1, 2], 0, task="forms")
+    assert client.flush(60) and drops(client) == {"bad_row": 2}
+    assert window(service, "forms", **{"where[label]": "a"}) == filled([1, 0], [0.9, 0.1], [3, 3])
+
+
 def test_threads_log_single_rows_and_a_correction_wins(service, client):
     def work(number):
-        client.log_predictions(f"t{number}", number / 2000, model="threads")
-        client.log_labels(f"t{number}", 0)
+        client.log_predictions(f"t{number}", number / 2000, model="threads", task="threads")
+        client.log_labels(f"t{number}", 0, task="threads")
         if number % 4 == 0:
-            client.log_labels(f"t{number}", 1, sample_weight=1)
+            client.log_labels(f"t{number}", 1, sample_weight=1, task="threads")
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(2000)))
@@ -159,8 +182,8 @@ def test_bad_rows_are_dropped_alone_counted_and_logged_once(service, client, cap
 @pytest.mark.parametrize(
     ("argument", "values"),
     [
-        ("y_true", [2, 0.5, 10**30, None, "at row 1", b"\xff", [1], pd.NA]),
-        ("y_score", [None, 10**400, 1j, "0.5", {}]),
+        ("y_true", [2, 0.5, 10**30, None, "at row 1", b"\xff", [1, 1], pd.NA]),
+        ("y_score", [None, 10**400, 2**60 + 1, 1j, "0.5", {}]),
         ("sample_weight", [-1, np.inf, None, 1e308]),
         ("time", [None, pd.NaT, -1e12, np.inf, True]),
     ],
