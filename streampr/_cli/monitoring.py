@@ -8,16 +8,24 @@ from typing import Any
 from .._errors import InputValueError
 from .._optional import needs
 from . import operations, reading
+from .commands import add_command
+
+_BACKFILL_EXAMPLES = """examples:
+  streampr backfill scores.csv --db m.db --id order --score risk     predictions
+  streampr backfill outcomes.csv --db m.db --id order --label fraud  their labels
+  streampr backfill rows.csv --db m.db --score risk --label fraud    labelled rows
+
+Loading the same files again changes nothing."""
 
 
 def register(subparsers: Any) -> None:
-    serve = subparsers.add_parser(
-        "serve",
-        help="run the monitoring service and its dashboard",
-        description="Serve a monitor over HTTP: JSON routes, a dashboard and Prometheus metrics.",
-    )
+    serve = add_command(subparsers, "serve", _serve, "run a monitor as an HTTP service, with a dashboard")
     serve.add_argument(
-        "--db", required=True, metavar="DB", help=f"{operations.DB_HELP}; created if it is missing"
+        "--db",
+        required=True,
+        metavar="DB",
+        type=operations.database,
+        help=f"{operations.DB_HELP}; created if it is missing",
     )
     _add_address(serve)
     operations.add_config(serve)
@@ -26,14 +34,9 @@ def register(subparsers: Any) -> None:
         action="store_true",
         help="answer queries only, from a backup or while another service writes",
     )
-    serve.set_defaults(run=_serve)
 
-    backfill = subparsers.add_parser(
-        "backfill",
-        help="load predictions or labels from files into a monitor",
-        description="Load files into a monitor: predictions with --id and --score, labels with --id and "
-        "--label, or labelled rows with --score and --label. Loading a file again changes nothing.",
-    )
+    about = "load predictions or labels from files into a monitor"
+    backfill = add_command(subparsers, "backfill", _backfill, about, _BACKFILL_EXAMPLES)
     backfill.add_argument("files", nargs="+", metavar="FILE", help=reading.FILE_HELP)
     operations.add_target(backfill)
     backfill.add_argument("--id", metavar="COL", help="the column that joins labels to predictions")
@@ -71,15 +74,9 @@ def register(subparsers: Any) -> None:
         "--slice", action="append", default=[], metavar="COL", help="a column to slice by; may be repeated"
     )
     reading.add_options(backfill, times=True)
-    backfill.set_defaults(run=_backfill)
 
-    demo = subparsers.add_parser(
-        "demo",
-        help="serve the dashboard on made-up data",
-        description="Fill a monitor in memory with eight weeks of made-up fraud scores, and serve it.",
-    )
+    demo = add_command(subparsers, "demo", _demo, "serve the dashboard on eight weeks of made-up data")
     _add_address(demo)
-    demo.set_defaults(run=_demo)
     operations.register(subparsers)
 
 

@@ -13,6 +13,7 @@ from typing import Any
 from .._errors import InputValueError
 from .._optional import needs
 from . import reading
+from .commands import add_command
 from .console import table
 
 DB_HELP = "the SQLite file, or postgresql://HOST/NAME"
@@ -20,9 +21,15 @@ URL_HELP = "a running service, such as http://127.0.0.1:8000"
 _IDS_AT_ONCE = 10_000
 
 
+def database(name: str) -> str:
+    if not name:
+        raise argparse.ArgumentTypeError(f"it is empty: give {DB_HELP}")
+    return name
+
+
 def add_target(parser: argparse.ArgumentParser) -> None:
     target = parser.add_mutually_exclusive_group(required=True)
-    target.add_argument("--db", metavar="DB", help=DB_HELP)
+    target.add_argument("--db", metavar="DB", type=database, help=DB_HELP)
     target.add_argument("--url", help=URL_HELP)
     add_config(parser)
 
@@ -39,8 +46,7 @@ def _add_where(parser: argparse.ArgumentParser) -> None:
 
 def register(subparsers: Any) -> None:
     def command(name: str, run: Any, summary: str, more: str = "") -> argparse.ArgumentParser:
-        parser = subparsers.add_parser(name, help=summary, description=f"{summary.capitalize()}. {more}")
-        parser.set_defaults(run=lambda args: run(args) or 0)
+        parser = add_command(subparsers, name, lambda args: run(args) or 0, summary, more)
         if name != "reload":
             add_target(parser)
         return parser
@@ -65,7 +71,7 @@ def register(subparsers: Any) -> None:
     forget.add_argument("ids", nargs="*", metavar="ID", help="an id to remove")
     forget.add_argument("--file", help="a file with a column of ids, or - for standard input")
     forget.add_argument("--id", metavar="COL", help="that column (default: found by its name)")
-    reading.add_options(forget)
+    reading.add_options(forget, scores=False)
 
     command("compact", _compact, "erase what was deleted or forgotten, and free its disk space")
 

@@ -83,7 +83,7 @@ class RemoteMonitor:
 
     def backup(self, path: str) -> None:
         if os.path.lexists(path):
-            raise FileExistsError(f"{path} exists already: a backup never overwrites a file")
+            raise FileExistsError(f"{path} already exists: a backup never overwrites a file")
         temporary = Path(f"{path}.{os.urandom(4).hex()}.tmp")
         try:
             with temporary.open("xb") as file, self._service.stream("GET", "/v1/backup") as response:

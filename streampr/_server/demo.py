@@ -13,6 +13,7 @@ import numpy as np
 from ..monitor import Feed, Monitor
 from .config import Config
 from .run import serve
+from .tasks import log
 
 DAY = 86_400
 DAYS = 56
@@ -100,6 +101,7 @@ def _other_models(monitor: Monitor, rng: np.random.Generator, day: int, times: A
 
 def fill(monitor: Monitor, now: float) -> None:
     """Play the days in order on the monitor's clock, so that labels and alerts come as they would have."""
+    log.info("making %s days of data, which takes a few seconds", DAYS)
     rng = np.random.default_rng(7)
     due: Labels = defaultdict(list)
     for day in range(DAYS):

@@ -63,7 +63,7 @@ class Service:
             try:
                 config = self.config if self._config_path is None else load_config(self._config_path)
                 self._configure(config)
-            except (InputError, OSError) as error:
+            except (InputError, OSError, ModuleNotFoundError) as error:
                 self.config_error = str(error)
                 log.error("the config was not reloaded, and the old one still applies: %s", error)
                 raise error if isinstance(error, StoreError) else InputValueError(str(error)) from None

@@ -213,7 +213,7 @@ def test_a_partition_without_a_leader_is_reported(tmp_path, cluster):
 def test_messages_that_the_broker_has_lost_are_not_counted_again(tmp_path, cluster):
     with Monitor(tmp_path / "m.db") as monitor:
         monitor.update([1] * 1000, [0.5] * 1000)
-        Feed(monitor).set_position("kafka/r/0", 1000)
+        Feed(monitor).advance("kafka/r/0", None, 1000)
     cluster.send("r", [ROW] * 990, partition=0)
     with in_process(tmp_path, cluster.config) as service:
         (event,) = eventually(lambda: service.get("set-aside")["messages"])

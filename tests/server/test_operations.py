@@ -2,6 +2,7 @@
 
 import signal
 import sqlite3
+import sys
 import time
 from contextlib import contextmanager
 
@@ -66,7 +67,7 @@ def rows(database, **span):
 def test_a_model_a_slice_and_a_period_are_deleted_and_restored(tmp_path, database, command, target):
     with target() as at:
         command("backup", *at, tmp_path / "copy")
-        assert "exists already" in command("backup", *at, tmp_path / "copy", status=2)
+        assert "already exists" in command("backup", *at, tmp_path / "copy", status=2)
         assert command("delete", *at, "--model", "a", "--where", "country=a=b") == "rows deleted: 300\n"
         assert rows(database) == {"a": 300, "b": 600}
         command("delete", *at, "--start", "2024-03-01", "--end", MARCH + DAY)
@@ -133,13 +134,11 @@ def test_what_destroys_data_is_off_by_default(tmp_path, database, command):
     assert rows(database) == {"a": 600, "b": 600}
 
 
-@pytest.mark.parametrize(
-    "body", [{}, {"where": {}}, {"model": None}, {"modle": "a"}, {"where": {"country": []}}]
-)
-def test_a_vague_deletion_deletes_nothing(tmp_path, database, body):
+def test_a_vague_deletion_deletes_nothing(tmp_path, database):
     with in_process(tmp_path, ALLOWED) as service:
-        response = service.http.post("/v1/delete", json=body)
-        assert response.status_code == 422 or response.json() == {"deleted": 0}
+        for body in [{}, {"where": {}}, {"model": None}, {"modle": "a"}, {"where": {"country": []}}]:
+            response = service.http.post("/v1/delete", json=body)
+            assert response.status_code == 422 or response.json() == {"deleted": 0}, body
     assert rows(database) == {"a": 600, "b": 600}
 
 
@@ -205,9 +204,8 @@ def test_sighup_reloads_the_config_and_a_bad_one_changes_nothing(tmp_path, datab
         assert service.get("window", model="a")["threshold"] == 0.25
 
 
-@pytest.mark.parametrize(
-    "fault",
-    [
+def test_a_reload_is_all_or_nothing(tmp_path, database, command):
+    faults = [
         "[",
         "[webhook]\nurl = 'nowhere'",
         "[webhook]\nurl = 'http://[bad'",
@@ -219,22 +217,31 @@ def test_sighup_reloads_the_config_and_a_bad_one_changes_nothing(tmp_path, datab
         "max_bins = 'many'",
         "pinned_thresholds = 'x'",
         "pos_label = [1]",
-    ],
-)
-def test_a_reload_is_all_or_nothing(tmp_path, database, command, fault):
+    ]
+    good = "[models.a]\nthreshold = 0.25\n[monitor]\nmax_slices = 7\n"
     with in_process(tmp_path, RULE) as service:
         before = service.get("status")["options"]
-        (tmp_path / "config.toml").write_text(
-            f"[models.a]\nthreshold = 0.25\n[monitor]\nmax_slices = 7\n{fault}"
-        )
-        assert service.http.post("/v1/reload").status_code == 422
-        assert service.get("status")["options"] == before and "threshold" not in service.get(
-            "window", model="a"
-        )
-        (tmp_path / "config.toml").write_text("[models.a]\nthreshold = 0.25")
+        for fault in faults:
+            (tmp_path / "config.toml").write_text(good + fault)
+            assert service.http.post("/v1/reload").status_code == 422, fault
+            assert service.get("status")["options"] == before, fault
+            assert "threshold" not in service.get("window", model="a"), fault
+        eventually(lambda: service.get("alerts")["alerts"])
+        (tmp_path / "config.toml").write_text(good)
         assert command("reload", "--url", service.url) == "reloaded\n"
         assert service.get("status")["config_error"] is None
+        assert service.get("window", model="a")["threshold"] == 0.25
         eventually(lambda: service.get("alerts") == {"alerts": []})
+
+
+def test_a_reload_names_a_missing_extra(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "confluent_kafka", None)
+    for name in ("kafka", "broker"):
+        monkeypatch.delitem(sys.modules, f"streampr._server.{name}", raising=False)
+    with in_process(tmp_path) as service:
+        (tmp_path / "config.toml").write_text('[kafka]\nrows = ["r"]\nclient.bootstrap.servers = ""')
+        assert service.http.post("/v1/reload").status_code == 422
+        assert "streampr[kafka]" in service.get("status")["config_error"]
 
 
 def test_a_reload_changes_the_token(tmp_path):
