@@ -48,6 +48,7 @@ __all__ = [
     "roc",
     "selection",
     "shortfall",
+    "spreads",
     "step_ap",
     "summaries",
     "summary",

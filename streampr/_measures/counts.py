@@ -4,12 +4,24 @@ from __future__ import annotations
 
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._histogram import Floats, State, grid, store
+
+if TYPE_CHECKING:
+    _once = cached_property
+else:
+
+    class _once(cached_property):
+        """Without the lock of Python 3.10 and 3.11, which threads share and a forked child may inherit."""
+
+        def __get__(self, instance, owner=None):
+            return (
+                self if instance is None else instance.__dict__.setdefault(self.attrname, self.func(instance))
+            )
 
 
 def _before(values: Floats) -> Floats:
@@ -36,7 +48,7 @@ class Counts:
         #: Where ``step_ap`` keeps its result, since several measures start from it.
         self.ap: Any = None
 
-    @cached_property
+    @_once
     def moments(self) -> Moments | None:
         """None where the NumPy code has to serve."""
         state = self.state
@@ -49,48 +61,48 @@ class Counts:
             *store.native.moments(state.level, state.keys, state.positive, state.negative, state.points)
         )
 
-    @cached_property
+    @_once
     def is_open(self) -> NDArray[np.bool_]:
         return self.state.is_open()[::-1]
 
-    @cached_property
+    @_once
     def thresholds(self) -> Floats:
         return self.state.thresholds()[::-1]
 
-    @cached_property
+    @_once
     def tp_above(self) -> Floats:
         return _before(self.positive)
 
-    @cached_property
+    @_once
     def fp_above(self) -> Floats:
         return _before(self.negative)
 
-    @cached_property
+    @_once
     def tp(self) -> Floats:
         return self.tp_above + self.positive
 
-    @cached_property
+    @_once
     def fp(self) -> Floats:
         return self.fp_above + self.negative
 
-    @cached_property
+    @_once
     def fn(self) -> Floats:
         return _before(self.state.positive)[::-1] + self.state.missed
 
-    @cached_property
+    @_once
     def tn(self) -> Floats:
         return _before(self.state.negative)[::-1]
 
-    @cached_property
+    @_once
     def _scored_positive(self) -> float:
         return float(self.state.positive.sum())
 
-    @cached_property
+    @_once
     def n_positive(self) -> float:
         """All positives, the missed ones included."""
         return self._scored_positive + self.state.missed
 
-    @cached_property
+    @_once
     def n_negative(self) -> float:
         return float(self.state.negative.sum())
 
@@ -101,12 +113,12 @@ class Counts:
             whole = float(share.sum()) + self.state.missed / self.n_positive
             return min(float((share * values).sum()) / whole, 1.0)
 
-    @cached_property
+    @_once
     def is_unweighted(self) -> bool:
         """Whether every row had weight 1."""
         return self.state.is_unweighted()
 
-    @cached_property
+    @_once
     def typical_weight(self) -> float:
         """The sum of squared weights over the sum of weights."""
         if self.is_unweighted:
@@ -114,15 +126,15 @@ class Counts:
         squares = self.state.positive_squares + self.state.negative_squares
         return _quotient(squares, self._scored_positive + self.n_negative)
 
-    @cached_property
+    @_once
     def typical_positive_weight(self) -> float:
         return 1.0 if self.is_unweighted else _quotient(self.state.positive_squares, self._scored_positive)
 
-    @cached_property
+    @_once
     def typical_negative_weight(self) -> float:
         return 1.0 if self.is_unweighted else _quotient(self.state.negative_squares, self.n_negative)
 
-    @cached_property
+    @_once
     def typical_weights(self) -> tuple[Floats, Floats]:
         """The same in each bin, for its positives and its negatives, as far as the state tells."""
         squares = self.state.squares
@@ -134,7 +146,7 @@ class Counts:
             squares.negative, stretches, self.negative
         )
 
-    @cached_property
+    @_once
     def rounding(self) -> float:
         """A relative margin for floating-point error, by which bounds are moved outward."""
         total = self.n_positive + self.n_negative
@@ -157,4 +169,5 @@ def _spread(squares: Floats, stretches: NDArray[np.intp], weights: Floats) -> Fl
 
 
 def _quotient(squares: Fraction, total: float) -> float:
-    return (float(squares / Fraction(total)) if total else 0.0) or 1.0
+    top, bottom = total.as_integer_ratio()
+    return (top and squares.numerator * bottom / (squares.denominator * top)) or 1.0
