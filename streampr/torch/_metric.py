@@ -38,7 +38,7 @@ def _squeezed(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value.squeeze() if value.ndim and value.numel() == 1 else value
     if type(value) in (tuple, list):
-        return type(value)(map(_squeezed, value))
+        return type(value)([_squeezed(each) for each in value])
     return {key: _squeezed(each) for key, each in value.items()} if type(value) is dict else value
 
 

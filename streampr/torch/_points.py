@@ -41,7 +41,7 @@ class _BestPoint(CurveMetric):
         x, y = (rate[: len(curve.thresholds)].astype(result_dtype()) for rate in curve[:2])
         rates = {"specificity": 1 - x, "sensitivity": y} if self._IS_ROC else {"precision": x, "recall": y}
         merit, limited = (rates[name] for name in self._RATES)
-        allowed = limited >= getattr(self, f"min_{self._RATES[1]}")
+        allowed = limited >= vars(self)[f"min_{self._RATES[1]}"]
         best = ascending.best_point(allowed, merit, *(() if self._IS_ROC else (limited, curve.thresholds)))
         if best is None or not (self._IS_ROC or merit[best]):
             return 0.0, _NO_POINT if self._IS_ROC else math.nan

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import inspect
 import math
+import operator
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -47,26 +48,32 @@ class Roster:
 
     def __init__(self, collection: MetricCollection) -> None:
         self.collection = weakref.ref(collection)
-        self._live = collection.items(keep_base=True, copy_state=False)
-        self._all = dict(self._live)
-        self.members = {name: each for name, each in self._live if isinstance(each, SharingMetric)}
+        self._live: Any = collection.values(copy_state=False)
+        self._all = list(self._live)
+        named = collection.items(keep_base=True, copy_state=False)
+        self.members = {name: each for name, each in named if isinstance(each, SharingMetric)}
         self.teams: list[list[SharingMetric]] = []
         self.round: Round | None = None
-        self._groups: Any = None
+        self.groups: Any = None
+        #: The member whose ``update`` serves all, if under those compute groups there is one.
+        self.sole_leader: SharingMetric | None = None
         self._followers: dict[str, list[SharingMetric]] = {}
 
     def has_same_members(self) -> bool:
-        return [id(each) for _, each in self._live] == list(map(id, self._all.values()))
+        return len(self._all) == len(self._live) and all(map(operator.is_, self._all, self._live))
 
     def followers(self, groups: dict[int, list[str]], leader: str) -> list[SharingMetric]:
         """Those whose ``update`` the collection leaves to ``leader``."""
-        if groups is not self._groups:
+        if groups is not self.groups:
+            self.sole_leader = None
             for first, *others in groups.values():
                 strangers = [name for name in others if name not in self.members]
                 if first in self.members and strangers:
                     raise TorchMetricsUserError(mixed_group(strangers[0]))
                 self._followers[first] = [self.members[name] for name in others if name in self.members]
-            self._groups = groups
+                if len(self.teams) == 1 and self.members.keys() == {first, *others}:
+                    self.sole_leader = self.members[first]
+            self.groups = groups
         return self._followers.get(leader, [])
 
 
@@ -185,6 +192,16 @@ class SharingMetric(Metric):
         collection, self.__dict__["_caller"] = self._caller, None
         if collection is None:
             self._own_accumulator()
+            return update(*args, **kwargs)
+        roster = self._roster
+        if (
+            roster
+            and roster.sole_leader is self
+            and roster.collection() is collection
+            and roster.groups is collection.compute_groups
+            and self._is_current(roster)
+        ):  # the usual case, in which nobody else is called and so no round is needed
+            roster.round = None
             return update(*args, **kwargs)
         counted = self._take_turn(collection, "update").counted
         assert self._roster is not None
