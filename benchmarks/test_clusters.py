@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 
 import numpy as np
 import pytest
@@ -150,17 +151,21 @@ def test_two_dask_workers(benchmark, report, tmp_path):
     results = []
     with dask_client(1) as single, dask_client(2) as double:
 
-        def run(client):
+        def run(client, work=lambda: results.append(accumulate(frame))):
             with client.as_current(), need("dask").config.set(scheduler=client):
-                results.append(accumulate(frame, label="label", score="score"))
+                work()
 
-        two, one = race(benchmark, lambda: run(double), lambda: run(single), rounds=3)
+        reading = [partial(run, each, frame.map_partitions(len).compute) for each in (double, single)]
+        two, one, read_two, read_one = race(
+            benchmark, lambda: run(double), lambda: run(single), *reading, rounds=3
+        )
     rows = partitions * 2 * BATCH / 1e6
     report(
         f"two Dask workers against one, {partitions} Parquet partitions of {2 * BATCH:,} rows",
         one / two,
         "×",
         at_least=1.6,
-        detail=f"{rows / two:,.0f} and {rows / one:,.0f} M rows/s, reading included",
+        detail=f"{rows / two:,.0f} and {rows / one:,.0f} M rows/s, reading included; "
+        f"reading alone gains {read_one / read_two:.2f}×",
     )
     assert all(result == results[0] for result in results)

@@ -14,6 +14,7 @@ from ._input import whole_number
 from ._optional import needs
 
 with needs("streampr.dask", extra="dask"):
+    import dask
     from dask.delayed import delayed
 
     from ._clusters import partition
@@ -75,7 +76,9 @@ def accumulate(
     parts = [count(*each) for each in enumerate(frame[list(dict.fromkeys(names))].to_delayed())]
     while len(parts) > 1:
         parts = [merge(parts[first : first + _FAN_IN]) for first in range(0, len(parts), _FAN_IN)]
-    total = parts[0].compute(**({"retries": retries} if retries else {}))
+    # Read and counted in one task, a partition's rows never wait in memory or move to another worker.
+    with dask.config.set({"optimization.fuse.delayed": True}):
+        total = parts[0].compute(**({"retries": retries} if retries else {}))
     return partition.finish(job, total, by)
 
 

@@ -64,13 +64,20 @@ def test_a_failed_task_is_retried_and_counted_once(client, tmp_path, fault):
     assert sorted(os.listdir(tmp_path)) == ["attempt 0", "attempt 1"]
 
 
-def test_parquet_with_categories_and_nullable_columns_in_a_deep_tree(client, tmp_path):
+def test_a_persisted_frame_is_counted_and_stays_usable(client):
+    table = sample().select(["label", "score"])
+    frame = frame_of(split(table, [1000, 2000])).persist()
+    assert accumulate(frame) == accumulate(frame) == one_process(table) and len(frame) == len(table)
+
+
+def test_parquet_with_categories_and_nullable_columns_in_a_deep_tree(client, tmp_path, monkeypatch):
+    monkeypatch.setattr("streampr.dask._FAN_IN", 3)
     table = sample()
     rows = table.select(["label", "the `p`", "country"]).to_pandas()
     rows = rows.astype({"label": "boolean", "the `p`": "Float32", "country": "category"})
     rows["country"] = rows["country"].cat.add_categories("never seen")
     with dask.config.set(scheduler="sync"):
-        dd.from_pandas(rows, npartitions=70).to_parquet(tmp_path)
+        dd.from_pandas(rows, npartitions=10).to_parquet(tmp_path)
     found = accumulate(
         dd.read_parquet(tmp_path), label="label", score="the `p`", by="country", nan_policy="omit"
     )
