@@ -1,8 +1,8 @@
 """Exact, faster stand-ins for four functions of ``sklearn.metrics``, for rows that are all in memory.
 
 Signatures, results and conventions are scikit-learn's, also where the accumulators differ: with no positives
-AP is 0, infinite scores are refused, and negative weights are taken. Errors and warnings carry the phrases
-that callers match in scikit-learn's. Only the checks of the input are scikit-learn's own code.
+AP is 0, infinite scores raise an error, and negative weights are allowed. Errors and warnings contain
+scikit-learn's phrases. Only the checks of the input are scikit-learn's own code.
 """
 
 from __future__ import annotations

@@ -15,7 +15,7 @@ _MAXIMISED = ("auc", "pre", "map", "ndcg")
 class AveragePrecision(RoundMetric):
     """Average precision as ``eval_metric`` of ``XGBClassifier``, or ``custom_metric`` of ``train`` or ``cv``.
 
-    Its name in the logs is ``aucpr_step``. Another must also start with auc, pre, map or ndcg, since
+    Its name in the logs is ``aucpr_step``. A custom name must start with auc, pre, map or ndcg, since
     XGBoost's early stopping maximises only those.
 
     Examples:
