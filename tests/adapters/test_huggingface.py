@@ -1,10 +1,7 @@
 import functools
 import json
-import os
 import pickle
 import runpy
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -14,10 +11,12 @@ from streampr.huggingface import AveragePrecision
 from tests.adapters.conformance import Conformance, Measured
 from tests.oracle import average_precision_score
 from tests.support import ROOT, need
+from tests.torch_metrics.launch import launch
 
 torch = need("torch")
 transformers = need("transformers")
 need("accelerate")
+Trainer = transformers.Trainer  # it loads on first use, which is now for all ranks
 
 TINY = {
     "vocab_size": 30,
@@ -36,7 +35,7 @@ def trainer_for(model, metric, folder, collate=None, **arguments):
         "disable_tqdm": True,
     }
     arguments = transformers.TrainingArguments(folder, report_to=[], **settings | arguments)
-    return transformers.Trainer(model, arguments, compute_metrics=metric, data_collator=collate)
+    return Trainer(model, arguments, compute_metrics=metric, data_collator=collate)
 
 
 def tiny(kind, **config):
@@ -200,29 +199,14 @@ def evaluate_odd_rows(folder):
     return results
 
 
+def play(rank, folder):
+    (folder / f"{rank}.json").write_text(json.dumps(evaluate_odd_rows(str(folder))))
+
+
 def test_two_ranks_count_each_row_once(tmp_path):
     """The last round has a single row, so the loader fills it with repeats, on the other rank wholly."""
-    code = (
-        "import json, os, sys, torch; rank = int(os.environ['RANK']);"
-        "store = f'file://{sys.argv[1]}/store';"
-        "torch.distributed.init_process_group('gloo', store, rank=rank, world_size=2);"
-        f"from {__name__} import evaluate_odd_rows;"
-        "json.dump(evaluate_odd_rows(sys.argv[1]), open(f'{sys.argv[1]}/{rank}.json', 'w'));"
-        "torch.distributed.destroy_process_group()"
-    )
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
-    shared = os.environ | {"WORLD_SIZE": "2", "MASTER_ADDR": "127.0.0.1", "GLOO_SOCKET_IFNAME": loopback}
-    ranks = [
-        subprocess.Popen(
-            [sys.executable, "-c", code, tmp_path], cwd=ROOT, env=shared | {"RANK": rank, "LOCAL_RANK": rank}
-        )
-        for rank in "01"
-    ]
-    try:
-        assert [rank.wait(240) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
+    log = launch(play, 2, tmp_path)
+    assert len(list(tmp_path.glob("?.json"))) == 2, log
     alone = evaluate_odd_rows(tmp_path)
     for rank in "01":
         results = json.loads((tmp_path / f"{rank}.json").read_text())

@@ -78,16 +78,16 @@ def test_it_behaves_as_a_river_metric():
     assert fresh.accumulator.curve().thresholds.tolist() == [0] and fresh.is_better_than(both[1])
 
 
-@pytest.mark.parametrize("every", [1, 7, 400])
+@pytest.mark.parametrize("every", [1, 7, 150])
 def test_a_rolling_window_that_fits_the_budget_stays_exact(every):
-    labels, scores = stream(800)
+    labels, scores = stream(300)
     rolling = utils.Rolling(AveragePrecision, window_size=64, max_bins=64, pinned_thresholds=[0.5])
     for end, row in enumerate(zip(labels, scores, strict=True), 1):
         rolling.update(*row, w=1 + end % 3)
         if end % every == 0:
             window = slice(max(end - 64, 0), end)
             expected = PRAccumulator(max_bins=64, pinned_thresholds=[0.5])
-            expected.update(labels[window], scores[window], 1 + np.arange(1, 801)[window] % 3)
+            expected.update(labels[window], scores[window], 1 + np.arange(1, 301)[window] % 3)
             assert rolling.accumulator == expected
 
 

@@ -21,10 +21,17 @@ types = need("pyspark.sql.pandas.types")
 
 @pytest.fixture(scope="module")
 def spark():
-    """Two cores, and two attempts for each task. Java starts faster without its optimising compiler."""
-    with spark_session(
-        "local[2,2]", **{"spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1"}
-    ) as session:
+    """Two cores, and two attempts for each task. The other settings make tiny jobs start sooner."""
+    java = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-BytecodeVerificationRemote"
+    settings = {
+        "spark.driver.extraJavaOptions": java,
+        "spark.executorEnv.PYTHONPATH": str(ROOT),
+        "spark.python.daemon.module": "tests.clusters.spark_daemon",
+        "spark.sql.shuffle.partitions": 4,
+        "spark.sql.codegen.wholeStage": "false",
+        "spark.sql.codegen.factoryMode": "NO_CODEGEN",
+    }
+    with spark_session("local[2,2]", **settings) as session:
         yield session
 
 

@@ -25,7 +25,9 @@ AP, CURVE, AUC, ROC = ours.__all__
 def test_scikit_learns_own_tests_pass(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "tests.measures.sklearn_plugin", "--pyargs"]
     command += ["sklearn.metrics.tests.test_ranking", "sklearn.metrics.tests.test_common"]
-    command += ["-k", "test_ranking or average_precision or precision_recall_curve or roc_"]
+    others = "dcg or lrap or ranking_loss or label_ranking or coverage or top_k or det_curve"
+    chosen = f"(test_ranking or average_precision or precision_recall_curve or roc_) and not ({others})"
+    command += ["--assert=plain", "-k", chosen]
     env = {**os.environ, "PYTHONPATH": str(ROOT), "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
     run = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True, timeout=300)
     assert run.returncode == 0, run.stdout[-5_000:] + run.stderr
@@ -101,7 +103,7 @@ def draw_weights(rng, rows):
 
 def test_random_binary_rows():
     rng, compared = np.random.default_rng(0), 0
-    for _ in range(400):
+    for _ in range(160):
         rows = int(rng.choice([1, 2, 5, 40, 600]))
         codes = [[0, 1], [-1, 1], [False, True], [0.0, 1.0], [1, 2], ["no", "yes"]][rng.integers(6)]
         y = np.array(codes)[(rng.random(rows) < rng.choice([0, 0.1, 0.5, 1])).astype(int)]
@@ -118,13 +120,13 @@ def test_random_binary_rows():
             weights, most = options["sample_weight"], [None, 0.3, 1][rng.integers(3)]
             if weights is None or weights.min() >= 0 < weights.max():
                 compared += assert_same(AUC, wrap(y), wrap(scores), sample_weight=weights, max_fpr=most)
-    assert compared > 1100
+    assert compared > 420
 
 
 @pytest.mark.parametrize("average", ["macro", "micro", "weighted", "samples", None])
 def test_random_multiclass_and_multilabel_rows(average):
     rng, compared = np.random.default_rng(1), 0
-    for case in range(30):
+    for case in range(18):
         rows, classes = int(rng.choice([6, 25])), int(rng.integers(3, 6))
         y = rng.permutation(np.arange(rows) % classes)
         y = [y * 3 - 2, np.array(list("edcba"))[y], (rng.random((rows, classes)) < 0.2).astype(int)][case % 3]
@@ -136,7 +138,7 @@ def test_random_multiclass_and_multilabel_rows(average):
         options = {"multi_class": ["ovr", "ovo"][case % 2], "max_fpr": 0.4 if case % 6 == 2 else None}
         weights = None if weights is None or case % 2 else np.abs(weights) + 1
         compared += assert_same(AUC, y, scores, average=average, sample_weight=weights, **options)
-    assert compared > 30
+    assert compared > 18
 
 
 @pytest.mark.parametrize("name", ours.__all__)

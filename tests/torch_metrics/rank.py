@@ -1,13 +1,9 @@
 """One of three gloo ranks. It plays every scene, and leaves what came of each in a file."""
 
-import importlib.util
+import contextlib
 import os
 import pickle
 import re
-import sys
-import warnings
-from datetime import timedelta
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -18,6 +14,10 @@ import streampr
 import streampr.torch as metrics
 from streampr.torch import BinaryAveragePrecision, all_reduce
 from tests.torch_metrics.simulated import Simulator
+
+lightning = None
+with contextlib.suppress(ImportError):
+    import lightning
 
 RANKS = 3
 #: Rank 1 gets nothing, and the others differ in their level.
@@ -198,9 +198,8 @@ def wrapped_model(rank):
 
 
 def lightning_ddp(rank):
-    if not importlib.util.find_spec("lightning"):
+    if lightning is None:
         return None
-    import lightning
 
     class Model(lightning.LightningModule):
         def __init__(self):
@@ -212,7 +211,7 @@ def lightning_ddp(rank):
             self.log("ap", self.ap)
 
     # Lightning finds the process group started, and so opens no address of its own.
-    os.environ.update(LOCAL_RANK=str(rank), MASTER_ADDR="127.0.0.1", MASTER_PORT="0")
+    os.environ["MASTER_PORT"] = "0"
     trainer = lightning.Trainer(
         accelerator="cpu",
         devices=RANKS,
@@ -248,12 +247,8 @@ SCENES += [
     a_rank_dies,
 ]
 
-if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    rank, folder = int(sys.argv[1]), Path(sys.argv[2])
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
-    address = (folder / "rendezvous").as_uri()
-    dist.init_process_group("gloo", address, timedelta(seconds=240), world_size=RANKS, rank=rank)
+
+def play(rank, folder):
     for scene in SCENES:
         dist.barrier()
         (folder / f"{scene.__name__}-{rank}").write_bytes(pickle.dumps(scene(rank)))

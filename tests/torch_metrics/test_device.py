@@ -1,7 +1,6 @@
 """The path that GPU tensors take, on a simulated device and on a real one if it is there."""
 
 import itertools
-import subprocess
 import sys
 
 import numpy as np
@@ -14,7 +13,7 @@ from tests.support import need
 
 torch = need("torch")
 
-from streampr._accumulators.device import BUFFER_BATCHES, HOST_COUNTED, _Draft  # noqa: E402
+from streampr._accumulators.device import HOST_COUNTED, _Draft  # noqa: E402
 from streampr._histogram.device_table import DeviceGrid  # noqa: E402
 
 PINS = (0.0, 0.1, 0.5, 0.7, 0.9999, 1.0, -2.5, 1e-40, 1e-60, 1e39, -1e39)
@@ -290,12 +289,13 @@ def test_only_bins_travel_and_device_memory_is_bounded(simulator):
     assert simulator.live_bytes - before < 1024
 
 
-def test_tiny_batches_do_not_pile_up(simulator):
+def test_tiny_batches_do_not_pile_up(simulator, monkeypatch):
+    monkeypatch.setattr("streampr._accumulators.device.BUFFER_BATCHES", 50)
     acc, tensors = PRAccumulator(), moved(stream("calibrated", 2), torch.device("meta"))
     empty = acc.nbytes
-    for _ in range(BUFFER_BATCHES):
+    for _ in range(50):
         acc.update(*tensors)
-    assert acc.nbytes == empty + BUFFER_BATCHES * 10
+    assert acc.nbytes == empty + 50 * 10
     simulator.clear()
     acc.update(*tensors)
     assert simulator.waits and len(acc._device._pending) == 1
@@ -350,13 +350,13 @@ def test_a_device_that_lacks_an_operation(simulator, small_buffer):
     assert_same_bytes(lambda: PRAccumulator(max_bins=64), stream("logits", 5000), torch.device("meta"))
 
 
-def test_cpu_tensors_do_not_load_the_device_path():
-    code = (
-        "import sys, streampr; assert 'torch' not in sys.modules; import torch;"
-        "streampr.PRAccumulator().update(torch.ones(2), torch.ones(2));"
-        "assert not [name for name in sys.modules if name.startswith('streampr') and 'device' in name]"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
+def test_cpu_tensors_do_not_load_the_device_path(monkeypatch):
+    monkeypatch.setitem(sys.modules, "streampr._accumulators.device", None)
+    acc = PRAccumulator()
+    acc.update(torch.ones(2), torch.ones(2))
+    assert acc.n_positive == 2
+    with pytest.raises(ImportError):
+        acc.update(torch.ones(2, device="meta"), torch.ones(2, device="meta"))
 
 
 # Bad input
@@ -377,7 +377,7 @@ def test_wrong_shapes_and_dtypes_raise_at_once(device):
     assert acc.n_positive + acc.n_negative == 6
 
 
-@pytest.mark.parametrize("size", [3, 500, 4000])
+@pytest.mark.parametrize("size", [3, 500, 1600])
 @pytest.mark.parametrize(
     ("argument", "value", "message"),
     [

@@ -1,18 +1,17 @@
 """Three real gloo ranks on the loopback interface, started once. rank.py is what they run."""
 
 import pickle
-import subprocess
-import sys
 
 import pytest
 
 from streampr import PRAccumulator
-from tests.support import ROOT, need
+from tests.support import need
 
 torch = need("torch")
 need("torchmetrics")
 
 from streampr.torch import _distributed, all_reduce  # noqa: E402
+from tests.torch_metrics.launch import launch  # noqa: E402
 from tests.torch_metrics.rank import (  # noqa: E402
     NAMES,
     RANKS,
@@ -20,6 +19,7 @@ from tests.torch_metrics.rank import (  # noqa: E402
     B,
     fed,
     groups_and_pairs,
+    play,
     queries_and_boxes,
     rows,
     team,
@@ -34,23 +34,11 @@ BINARY = "BinaryAveragePrecision"
 @pytest.fixture(scope="module")
 def played(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    ranks = []
-    try:
-        for rank in range(RANKS):
-            command = [sys.executable, "-m", "tests.torch_metrics.rank", str(rank), str(folder)]
-            with open(folder / f"log-{rank}", "w") as log:
-                ranks.append(subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log))
-        # Less than the ranks' own timeout, so that a hang cannot pass for an error.
-        for process in ranks:
-            process.wait(timeout=170 if process is ranks[0] else 30)
-    finally:
-        for process in ranks:
-            process.kill()
-            process.wait()
+    log = launch(play, RANKS, folder)
 
     def results(scene, ranks=range(RANKS)):
         paths = [folder / f"{scene}-{rank}" for rank in ranks]
-        assert all(path.exists() for path in paths), [log.read_text() for log in folder.glob("log-*")]
+        assert all(path.exists() for path in paths), log
         return [pickle.loads(path.read_bytes()) for path in paths]
 
     return results
