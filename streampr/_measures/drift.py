@@ -78,10 +78,8 @@ def reading(drift: Drift, metric: str, risk: float) -> Reading:
             drift.ks, drift.ks, drift.ks_upper, min(reach, drift.ks), min(reach, 1 - drift.ks_upper)
         )
     # The index is a squared distance, to which sampling adds a normal error in each bucket but one.
-    root, reach = (
-        math.sqrt(drift.psi),
-        drift.noise * (math.sqrt(_BUCKETS - 1) + math.sqrt(-2 * math.log(risk))),
-    )
+    root = math.sqrt(drift.psi)
+    reach = drift.noise * (math.sqrt(_BUCKETS - 1) + math.sqrt(-2 * math.log(risk)))
     # What the bins hide has no bound. The index is at least four times the squared distance that they allow.
     most = max(drift.psi, 4 * drift.ks_upper**2) if drift.is_blurred else drift.psi
     return Reading(

@@ -60,10 +60,7 @@ def _chances(fit: _Fit, reference: State, current: State) -> Floats:
     ]
     ends = last_keys(current)
     lowest, highest = (chances[fit.steps_of(keys)] for keys in (current.keys, ends))
-    first, stop = (
-        np.searchsorted(reference.keys, current.keys),
-        np.searchsorted(reference.keys, ends, "right"),
-    )
+    first, stop = reference.keys.searchsorted(current.keys), reference.keys.searchsorted(ends, "right")
     positive, rows = (each[stop] - each[first] for each in running)
     return np.clip(positive / np.where(rows > 0, rows, math.inf), lowest, highest)
 

@@ -17,12 +17,11 @@ from ._storage import Storage
 class Alerting:
     _storage: Storage
     _clock: Callable[[], float]
-    _rules: tuple[AlertRule, ...]
 
     @property
     def alert_rules(self) -> tuple[AlertRule, ...]:
         """The rules that were passed as `alerts`."""
-        return self._rules
+        return self._storage.rules
 
     def check_alerts(self, at: Any = None) -> list[Report]:
         """Judge every alert rule on its latest whole window, and store the results.
@@ -36,7 +35,7 @@ class Alerting:
             An event for each change of state, with the `rule`, `slice`, `state`, `previous` and `reason`.
         """
         now = self._clock()
-        return _alerts.check(self._storage, self._rules, now if at is None else _times.instant(at, "at"), now)
+        return _alerts.check(self._storage, now if at is None else _times.instant(at, "at"), now)
 
     def alerts(self) -> list[Report]:
         """Return the status of each rule and slice as of the last `check_alerts`.
@@ -71,7 +70,7 @@ class Alerting:
             comment: Any text, kept with the silence.
         """
         now, name, chosen = self._clock(), as_name(rule, "rule"), read_where(where)
-        rules = {each.name: tuple(each.by or ()) for each in self._rules}
+        rules = {each.name: tuple(each.by or ()) for each in self.alert_rules}
         if name not in rules:
             raise InputValueError(f"there is no alert rule named {name!r}: there are {list(rules)!r:.500}")
         if unknown := [each for each in chosen if each not in rules[name]]:

@@ -7,17 +7,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._errors import InputTypeError, InputValueError
-from .._input import checked_pins
 from . import _silences as silences
 from ._causes import NO_CAUSE, cause_of
-from ._references import keep_reference
 from ._reports import Report, times
 from ._rules import AlertRule
-from ._settings import Settings
 from ._storage import Storage
 from ._verdicts import CANNOT_JUDGE, FIRING, LABELS_STALLED, NOT_ENOUGH_DATA, judge, obstacles
 from ._view import View
-from ._watch import Watch, rule_in_panes
+from ._watch import Watch
 
 MAX_RULES = 1_000
 #: Someone is told when an alert begins in one of these states, and when it is removed in one.
@@ -53,14 +50,6 @@ def checked_rules(rules: Any) -> tuple[AlertRule, ...]:
     return rules
 
 
-def fit_to_rules(settings: Settings, rules: tuple[AlertRule, ...]) -> Settings:
-    """The settings with the rules' thresholds pinned, if the rules suit their pane."""
-    for rule in rules:
-        rule_in_panes(rule, settings.pane)
-    thresholds = {rule.threshold for rule in rules if rule.threshold is not None}
-    return settings._replace(pinned_thresholds=checked_pins(thresholds.union(settings.pinned_thresholds)))
-
-
 def public(status: Report, in_force: list[Report]) -> Report:
     shown = {name: value for name, value in status.items() if name not in _PRIVATE}
     # Those that an earlier release stored lack some keys.
@@ -68,18 +57,10 @@ def public(status: Report, in_force: list[Report]) -> Report:
     return {**shown, **lacking, **shown, "silenced_until": silences.silenced_until(status, in_force)}
 
 
-def keep_references(rules: tuple[AlertRule, ...], view: View, horizon: int) -> None:
-    for rule in rules:
-        if period := rule_in_panes(rule, view.catalog.settings.pane)[1]:
-            keep_reference(view, period, horizon)
-            if period.by:  # drift() and estimate() ask for the slices together
-                keep_reference(view, period._replace(by=()), horizon)
-
-
-def check(storage: Storage, rules: tuple[AlertRule, ...], at: float, now: float) -> list[Report]:
+def check(storage: Storage, at: float, now: float) -> list[Report]:
     """Judge every rule on a snapshot, and only then hold up writers to store and log the changes."""
     with storage.snapshot(now) as view:
-        seen = view.session.notes("alert")
+        seen, rules = view.session.notes("alert"), storage.rules
         found = {rule.name: _check_rule(view, rule, seen.get(rule.name, []), at, now) for rule in rules}
     events = []
     with storage.writing(exclusive=True) as view:

@@ -10,7 +10,6 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from .._errors import InputValueError
 from ._backend import Backend, Session, Sqlite, StoreDamagedError, is_file, open_backend
-from ._settings import checked_settings
 from ._storage import Storage
 
 Name = str | os.PathLike[str]
@@ -37,7 +36,7 @@ def write_backup(backend: Backend, path: Name) -> None:
 def _open(stack: ExitStack, backend: Backend) -> Storage:
     storage = Storage(backend)
     stack.callback(storage.backend.close)
-    storage.open(lambda stored: checked_settings(stored, {}), time.time())
+    storage.open({}, (), time.time())
     return storage
 
 

@@ -200,23 +200,16 @@ def compare(
     pairing = pair_up(candidate, baseline, span, metric, thresholds)
     found = comparison.compare_models(models, *pairing.spreads, metric, level, "panes")
     difference = comparison.difference(*pairing.spreads)
-    notes, biased = (
-        [pairing.objection, found.note, pairing.caveat],
-        any(sample.bias for sample in pairing.samples),
-    )
+    notes = [pairing.objection, found.note, pairing.caveat]
+    biased = any(sample.bias for sample in pairing.samples)
     verdict = "better" if found.lower > 0 else "worse" if found.upper < 0 else "no_clear_difference"
     unbinned = difference.without_binning().interval(level)
     hidden_by_bins = difference.most - difference.least > max(
         shortfall.NARROW, (unbinned.upper - unbinned.lower) / 4
     )
     too_few = not min(round(each.size, 6) for each in pairing.spreads) >= comparison.FEW_ROWS
-    if (
-        biased
-        or pairing.objection
-        or too_few
-        or math.isnan(found.difference)
-        or (verdict == "no_clear_difference" and hidden_by_bins)
-    ):
+    is_hidden = verdict == "no_clear_difference" and hidden_by_bins
+    if biased or pairing.objection or too_few or math.isnan(found.difference) or is_hidden:
         verdict = "cannot_judge"
     if unknown := [name for name in models if name not in catalog.models]:
         notes = [f"There is no model named {unknown[-1]!r}."]

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import base64
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from .._errors import InputTypeError
 from .._input import BinaryLabels, Label
+from ._alerts import checked_rules
 from ._backend import formats
 from ._backups import opened_backup
 from ._columns import as_name
-from ._monitor import Monitor, internals, reconfigure, set_clock
+from ._monitor import Monitor, internals, set_clock
 from ._rows import Decided, read_labels
 from ._settings import Settings
 
@@ -47,13 +49,14 @@ class Feed:
         """As if the monitor were opened anew with these. On an error nothing changes."""
         if unknown := options.keys() - Settings._fields:
             raise InputTypeError(f"{min(unknown)!r} is not an option of a monitor")
-        reconfigure(self._monitor, self._monitor.alert_rules if alerts is None else alerts, options)
+        rules = self._storage.rules if alerts is None else checked_rules(alerts)
+        if warning := self._storage.configure(options, rules):
+            warnings.warn(warning, stacklevel=2)
 
     def restore(self, backup: str | os.PathLike[str]) -> None:
         """Replace everything, options included, with a backup's content, in one transaction."""
         with opened_backup(backup) as source:
-            rules = self._monitor.alert_rules
-            reconfigure(self._monitor, rules, {}, lambda: self._storage.replace_with(source, self._clock()))
+            self._storage.replace_with(source, self._clock())
 
     def model_names(self) -> list[str]:
         with self._storage.snapshot(None) as view:
@@ -99,10 +102,6 @@ class Feed:
             return {
                 name: at for name, at in view.session.notes("position").items() if name.startswith(prefix)
             }
-
-    def set_position(self, name: str, value: int) -> None:
-        with self._storage.writing() as view:
-            view.session.put_note("position", name, value)
 
     def advance(self, name: str, expected: int | None, value: int) -> bool:
         """Set the position if it is as expected, and keep other writers from it until the commit."""

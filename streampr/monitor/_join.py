@@ -192,10 +192,8 @@ class Join:
     def _count_labels(self, held: Held, given: LabelRows, news: Mask, now: float) -> int:
         found, sides, had = held.found, held.sides_of(given), held.sides != NO_LABEL
         served = news[found.owners] & held.is_live & (sides != NO_LABEL)
-        weights, old_weights = (
-            given.weights[found.owners],
-            np.where(had, found.labels.weights[found.owners], 1.0),
-        )
+        weights = given.weights[found.owners]
+        old_weights = np.where(had, found.labels.weights[found.owners], 1.0)
         weighted = served & ((weights != 1) | (old_weights != 1))
         kinds = np.where(had, Kind.TO_NEGATIVE, np.where(held.is_assumed, Kind.CONFIRMED, Kind.NEGATIVE))
         self._emit(found, served & ~weighted & (sides != held.sides), kinds + sides)

@@ -8,7 +8,6 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .. import MulticlassPRAccumulator, PRAccumulator
@@ -19,7 +18,7 @@ from .._input import Label, NanPolicy, checked_classes, checked_pins
 from . import _removal as removal
 from . import _taking as taking
 from ._alerting import Alerting
-from ._alerts import checked_rules, fit_to_rules, keep_references
+from ._alerts import checked_rules
 from ._backend import StoreError, formats, is_file, open_backend
 from ._backups import write_backup
 from ._columns import Filter, as_name, read_ids, read_slices, read_where
@@ -28,8 +27,8 @@ from ._ranges import edge
 from ._retention import delete_expired
 from ._rows import Classes, count_labels, read_labelled, read_scores
 from ._rules import AlertRule
-from ._settings import STORED, Settings, checked_settings
-from ._storage import Choose, Storage
+from ._settings import STORED, Settings
+from ._storage import Storage, settings_for
 from ._tasks import DEFAULT_TASK
 from ._times import TimestampError, event_times
 from ._view import View
@@ -39,10 +38,6 @@ if TYPE_CHECKING:
 
 #: To change this many labels, and this share of the call's, gets a warning if the task has several models.
 _MANY_CHANGES, _SHARE_OF_CHANGES = 20, 0.005
-
-
-def _chooser(given: dict[str, Any], rules: tuple[AlertRule, ...]) -> Choose:
-    return lambda stored: fit_to_rules(checked_settings(stored, given), rules)
 
 
 def _classes(classes: Any) -> Classes:
@@ -116,26 +111,19 @@ class Monitor(Queries, Alerting):
         given = {name: value for name, value in locals().items() if name in Settings._fields}
         rules = checked_rules(alerts)
         self._clock: Callable[[], float] = lambda: clock.time()
-        choose = _chooser(given, rules)
-        if path is None or (is_file(path) and not os.path.exists(path)):
-            # Checked first, so that a mistake leaves no file behind.
-            choose = _chooser(choose({})._asdict(), rules)
-        elif isinstance(pinned_thresholds, Iterator):  # the options are checked twice
+        if isinstance(pinned_thresholds, Iterator):  # the options are read more than once
             given["pinned_thresholds"] = checked_pins(pinned_thresholds)
+        if path is not None and is_file(path) and not os.path.exists(path):
+            settings_for({}, given, rules)  # so that a mistake leaves no file behind
         self._storage = Storage(backend := open_backend(path, read_only))
         try:
-            warning = self._storage.open(choose, self._clock())
-            self._watch(rules)
-            if warning:
+            if warning := self._storage.open(given, rules, self._clock()):
                 warnings.warn(warning, stacklevel=2)
         except BaseException:
             backend.close()
             raise
         # A monitor that is dropped lets go of its lock at once.
         weakref.finalize(self, backend.close).atexit = False
-
-    def _watch(self, rules: tuple[AlertRule, ...]) -> None:
-        self._rules, self._storage.before_expiry = rules, partial(keep_references, rules)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -413,21 +401,3 @@ def set_clock(monitor: Monitor, clock: Callable[[], float]) -> Callable[[], floa
     """Returns the clock that it had."""
     before, monitor._clock = monitor._clock, clock
     return before
-
-
-def reconfigure(
-    monitor: Monitor, alerts: Any, options: dict[str, Any], first: Callable[[], None] | None = None
-) -> None:
-    """``first`` runs in the same transaction."""
-    rules, storage, warning = checked_rules(alerts), monitor._storage, None
-    choose = _chooser(options, rules)
-    if storage.read_only and not first:
-        choose(storage.settings._asdict())
-    else:
-        with storage.writing(exclusive=True):
-            if first:
-                first()
-            warning = storage.configure(choose)
-    monitor._watch(rules)
-    if warning:
-        warnings.warn(warning, stacklevel=3)

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from .._accumulators import PRAccumulator, from_bytes, from_states, state_of
 from .._errors import InputValueError
 from .._histogram import State
-from ._columns import Where
-from ._ranges import Range, edge
+from ._columns import Where, read_where
+from ._ranges import Range, edge, whole_panes
+from ._rules import AlertRule
 from ._samples import Sample, Scope, Values, class_names, columns_of
-from ._times import spell_time
+from ._times import spell_duration, spell_time
 from ._view import View
 
 _COPY_VERSION = 2
@@ -32,6 +33,18 @@ class Period(NamedTuple):
 
 def period_span(times: tuple[float, float], pane: int) -> Range:
     return edge(times[0], "the reference's start", pane), edge(times[1], "the reference's end", pane)
+
+
+def rule_in_panes(rule: AlertRule, pane: int) -> tuple[int, Period | None]:
+    """The length of the rule's window, and its reference."""
+    try:
+        period = None
+        if rule.reference is not None:
+            model, span = rule.reference_model or rule.model, period_span(rule.reference, pane)
+            period = Period(model, span, read_where(rule.where), tuple(rule.by or ()))
+        return whole_panes(spell_duration(rule.window), "window", pane), period
+    except InputValueError as error:
+        raise InputValueError(f"alert {rule.name!r}: {error}") from None
 
 
 def _encode(states: list[State]) -> list[str]:
@@ -78,9 +91,13 @@ def needed_reference(scope: Scope, period: Period) -> dict[Values, Sample]:
     return slices
 
 
-def keep_reference(view: View, period: Period, horizon: int) -> None:
-    """Copy the period if moving the horizon here is about to cut it."""
-    if view.catalog.horizon <= period.span[0] < horizon:
+def keep_reference(view: View, rule: AlertRule, horizon: int) -> None:
+    """Copy the rule's period if moving the horizon here is about to cut it."""
+    sliced = rule_in_panes(rule, view.catalog.settings.pane)[1]
+    if sliced is None or not view.catalog.horizon <= sliced.span[0] < horizon:
+        return
+    # drift() and estimate() ask for the slices together.
+    for period in [sliced, sliced._replace(by=())] if sliced.by else [sliced]:
         slices = read_reference(view, period, class_names(view.catalog.find(period.model))) or {}
         if any(len(each.scored[0].keys) for each in slices.values()):
             states = [

@@ -130,10 +130,8 @@ def _without(gone: set[Any]) -> Callable[[list[Any]], list[Any]]:
 
 def delete(view: View, name: str | None, where: Where, start: int | None, stop: int | None) -> int:
     """Returns the number of predictions that were in the panes."""
-    catalog, span = (
-        view.catalog,
-        (_ALWAYS[0] if start is None else start, _ALWAYS[1] if stop is None else stop),
-    )
+    catalog = view.catalog
+    span = _ALWAYS[0] if start is None else start, _ALWAYS[1] if stop is None else stop
     models = [model for model in catalog.models.values() if name in (None, model.name)]
     known = {known for model in models for combination in model.slots for known, _ in combination}
     # A name that no row has is empty in all of them, so that value would match everything.

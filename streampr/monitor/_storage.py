@@ -8,27 +8,38 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 
+from .._input import checked_pins
 from . import _retention as retention
 from ._accounts import Accounts
 from ._backend import Backend, Conflict, Session, StoreFullError
 from ._catalog import Directory
-from ._settings import Settings
+from ._references import keep_reference, rule_in_panes
+from ._rules import AlertRule
+from ._settings import Settings, checked_settings
 from ._upgrade import upgrade
 from ._view import View
 
 Result = TypeVar("Result")
-Choose = Callable[[dict[str, Any]], Settings]
+AlertRules = tuple[AlertRule, ...]
 
 #: Seconds: how often to look whether other writers have made something due; how long a writer waits to be
 #: alone for that, and how long it then leaves it to others; and how late it may be beside other writers.
 _LOOK_EVERY, _PATIENCE, _BACK_OFF, _SLACK = 60, 2, 20, 1
 
 
+def settings_for(stored: dict[str, Any], options: dict[str, Any], rules: AlertRules) -> Settings:
+    settings = checked_settings(stored, options)
+    for rule in rules:
+        rule_in_panes(rule, settings.pane)
+    thresholds = {rule.threshold for rule in rules if rule.threshold is not None}
+    return settings._replace(pinned_thresholds=checked_pins(thresholds.union(settings.pinned_thresholds)))
+
+
 class Storage:
     def __init__(self, backend: Backend) -> None:
         self.backend, self.read_only = backend, backend.read_only
-        #: Called with the new horizon, while the panes before it can still be read.
-        self.before_expiry: Callable[[View, int], None] = lambda view, horizon: None
+        #: Their thresholds are pinned, and their references outlast retention.
+        self.rules: AlertRules = ()
         #: As the last transaction found them.
         self.settings = Settings()
         self._local = threading.local()
@@ -38,11 +49,11 @@ class Storage:
         #: Between these times of the clock, nothing falls due.
         self._quiet = 0.0, -math.inf
 
-    def open(self, choose: Choose, now: float) -> str | None:
-        """``choose`` makes this run's settings from the stored ones. Returns a warning, if there is one."""
+    def open(self, options: dict[str, Any], rules: AlertRules, now: float) -> str | None:
+        """Returns a warning, if there is one."""
         with self.backend.reading() as session:
             stored, is_new = session.note("monitor", "settings"), session.is_new()
-        settings = choose(stored or {})
+        settings, self.rules = settings_for(stored or {}, options, rules), rules
         if is_new:
             with self.backend.writing(exclusive=True) as session:
                 if session.is_new():
@@ -58,12 +69,18 @@ class Storage:
         with self.writing(exclusive=True) as view:
             if view.catalog.accounts.is_old:
                 upgrade(view, now)
-            return self.configure(choose)
+            return self.configure(options, rules)
 
-    def configure(self, choose: Choose) -> str | None:
-        with self.writing(exclusive=True) as view:
-            settings, self._quiet = choose(view.catalog.settings._asdict()), (0.0, -math.inf)
-            return None if settings == view.catalog.settings else retention.change_settings(view, settings)
+    def configure(self, options: dict[str, Any], rules: AlertRules) -> str | None:
+        """As ``open``, when it is open already."""
+        warning = None
+        with self.snapshot(None) if self.read_only else self.writing(exclusive=True) as view:
+            settings = settings_for(view.catalog.settings._asdict(), options, rules)
+            self._quiet = 0.0, -math.inf
+            if settings != view.catalog.settings and not self.read_only:
+                warning = retention.change_settings(view, settings)
+        self.rules = rules
+        return warning
 
     # Transactions
 
@@ -89,11 +106,8 @@ class Storage:
         with self.backend.reading() as session:
             view = View(session, self._for_readers)
             self._for_readers, self.settings = view.catalog.directory, view.catalog.settings
-            version, cache = (
-                (view.catalog.directory.stamps, view.catalog.accounts.counters["commits"]),
-                self._cache,
-            )
-            if cache[0] != version:
+            version = view.catalog.directory.stamps, view.catalog.accounts.counters["commits"]
+            if (cache := self._cache)[0] != version:
                 cache = self._cache = version, {}
             view.cache = cache[1]
             yield view
@@ -170,7 +184,7 @@ class Storage:
             view.load(None)
             session.skip_arrivals(max(session.last_arrival(), view.catalog.horizons.expired_through))
             view.catalog.restamp()
-            self._quiet = 0.0, -math.inf
+            self.configure({}, self.rules)
 
     # What time brings
 
@@ -205,5 +219,6 @@ class Storage:
         horizon = retention.due_horizon(view.catalog, now)
         if horizon > view.catalog.horizon:
             view.cache = {}
-            self.before_expiry(view, horizon)
+            for rule in self.rules:
+                keep_reference(view, rule, horizon)
         retention.advance(view, horizon, now)

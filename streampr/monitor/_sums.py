@@ -187,11 +187,8 @@ def _less(state: State, part: State) -> State:
         for side, whole in zip(sides, (state.positive, state.negative), strict=True)
     )
     rest = state._replace(keys=keys[here], positive=positive, negative=negative, omitted=0, missed=0.0)
-    squares: dict[str, Any] = {
-        "positive_squares": part.positive_squares,
-        "negative_squares": part.negative_squares,
-    }
-    return subtract(state, rest._replace(squares=None, **squares))
+    rest = rest._replace(positive_squares=part.positive_squares, negative_squares=part.negative_squares)
+    return subtract(state, rest._replace(squares=None))
 
 
 class PaneSum:
@@ -207,9 +204,6 @@ class PaneSum:
         self._piles = [_Pile() for _ in range(columns)]
         self._allowance = self._room = allowance
         self._labelled: dict[int, State] = {}
-
-    def __bool__(self) -> bool:
-        return not self._is_empty
 
     def add(self, binning: Binning, form: int, data: Any, column: int = 0) -> None:
         if self._is_empty or binning != self.binning:

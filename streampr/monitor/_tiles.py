@@ -59,11 +59,8 @@ class Tiles:
         catalog.refresh()
         catalog.accounts.counters["journal_entries"] -= sum(_size(form, len(data)) for form, data in records)
         catalog.accounts.counters["journal_records"] -= len(records)
-        span, width, cut = (
-            (catalog.horizons.kept_from, formats.LAST_PANE),
-            catalog.settings.block,
-            catalog.cut_blocks(),
-        )
+        span = catalog.horizons.kept_from, formats.LAST_PANE
+        width, cut = catalog.settings.block, catalog.cut_blocks()
         parts: list[Part] = []
         for tiles, entries in loose_records(records, *span):
             order = np.argsort(tiles, kind="stable")

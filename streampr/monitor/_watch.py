@@ -12,12 +12,11 @@ from .._measures import comparison, drift, shortfall
 from ._columns import read_where
 from ._comparison import Pairing, check_comparable, pair_up
 from ._joined import joined_rows
-from ._ranges import Range, whole_panes
-from ._references import Period, period_span, read_reference
+from ._ranges import Range
+from ._references import read_reference, rule_in_panes
 from ._reports import drift_of, expected_of
 from ._rules import LABELLED_METRICS, AlertRule
 from ._samples import Sample, Scope, Values, class_names, columns_of, nothing
-from ._times import spell_duration
 from ._view import View
 
 _WITNESS_PANES, _WITNESS_ROWS = 4, 20_000
@@ -29,18 +28,6 @@ class Evidence(NamedTuple):
     window: Sample
     reference: Sample | None = None
     pairing: Pairing | None = None
-
-
-def rule_in_panes(rule: AlertRule, pane: int) -> tuple[int, Period | None]:
-    """The length of the rule's window, and its reference."""
-    try:
-        period = None
-        if rule.reference is not None:
-            model, span = rule.reference_model or rule.model, period_span(rule.reference, pane)
-            period = Period(model, span, read_where(rule.where), tuple(rule.by or ()))
-        return whole_panes(spell_duration(rule.window), "window", pane), period
-    except InputValueError as error:
-        raise InputValueError(f"alert {rule.name!r}: {error}") from None
 
 
 class Watch:

@@ -37,7 +37,7 @@ def make(path):
         monitor._clock = lambda: T0 + 36 * DAY
         monitor.log_predictions(IDS[1::2], WAITING[1::2], time=T0 + 29 * DAY, model="v2")
         monitor.log_labels([1, "a", "early", 99], [1, 0, 1, 0])
-        Feed(monitor).set_position("kafka/scores/0", 42)
+        Feed(monitor).advance("kafka/scores/0", None, 42)
         Feed(monitor).set_aside("kafka", "scores/0/7", "not JSON", b"\xff")
 
 

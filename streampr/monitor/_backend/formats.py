@@ -182,6 +182,8 @@ def read_records(data: bytes, dtype: np.dtype[Any] = RECORD) -> NDArray[Any]:
 
 # Everything else
 
+_JSON = json.JSONEncoder(separators=(",", ":"))
+
 
 def _checksum(data: bytes | memoryview, context: tuple[Any, ...]) -> bytes:
     return zlib.crc32(data, zlib.crc32(" ".join(map(str, context)).encode())).to_bytes(4, "little")
@@ -199,7 +201,7 @@ def unseal(sealed: Any, *context: Any) -> memoryview:
 
 
 def to_json(value: Any) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
+    return _JSON.encode(value).encode()
 
 
 def from_json(sealed: Any, *context: Any) -> Any:

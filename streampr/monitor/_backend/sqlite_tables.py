@@ -217,10 +217,8 @@ class _SqliteWaiting(Waiting):
         return self._write(self._labels, "(?, ?, ?)", columns, changes)
 
     def replace_records(self, records: list[bytes]) -> None:
-        pairs, rows = (
-            list(zip(records, self.ids.tolist(), strict=True)),
-            f"FROM {self._predictions} WHERE id = ?",
-        )
+        pairs = list(zip(records, self.ids.tolist(), strict=True))
+        rows = f"FROM {self._predictions} WHERE id = ?"
         many, emptied = self._session.execute_many, [(key,) for data, key in pairs if not data]
         many(f"UPDATE {self._predictions} SET records = ? WHERE id = ?", [pair for pair in pairs if pair[0]])
         # A label that stays alone must last as long as the log names its id.
