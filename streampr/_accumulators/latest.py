@@ -102,8 +102,8 @@ class LatestRows(NamedTuple):
         if start + count > len(buffer.score):
             start = min(self.n_rows, self.size - count)
             buffer = _Fields.empty(2 * (start + count))
-            for new, old in zip(buffer, self.buffer, strict=True):
-                new[:start] = old[self.stop - start : self.stop]
+            for field in range(len(buffer)):
+                buffer[field][:start] = self.buffer[field][self.stop - start : self.stop]
         score, weight, positive, dtype = fields
         place = slice(start, start + count) if isinstance(score, np.ndarray) else start
         buffer.score[place], buffer.positive[place], buffer.dtype[place] = score + 0.0, positive, dtype

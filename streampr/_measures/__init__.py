@@ -57,7 +57,9 @@ __all__ = [
     "width",
 ]
 
-if not TYPE_CHECKING:
+if TYPE_CHECKING:
+    from . import areas, confidence, curve, prevalence, roc, summary, thresholds
+else:
 
     def __getattr__(name: str) -> Any:
         if name not in __all__:
