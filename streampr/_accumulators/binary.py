@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
@@ -20,9 +20,12 @@ from .._input import (
     real_number,
     whole_number,
 )
-from .._measures import Bounded, Counts, Curve, Interval, OperatingPoint, warn_undefined
+from .._measures import Bounded, Counts, Interval, warn_undefined
 from .base import HistogramAccumulator, from_states, new_histogram, state_of, step_ap_of
 from .notebook import Displayed
+
+if TYPE_CHECKING:
+    from .._measures import Curve, OperatingPoint
 
 
 def counts_of(accumulator: HistogramAccumulator, column: int = 0) -> Counts:

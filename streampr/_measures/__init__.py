@@ -6,12 +6,10 @@ from typing import TYPE_CHECKING, Any
 from .counts import Counts
 from .results import (
     METRIC_WORDS,
-    Comparison,
-    Curve,
     Interval,
-    OperatingPoint,
     UndefinedMetricWarning,
     defined,
+    unpickled,
     warn_undefined,
 )
 from .step_ap import Bounded
@@ -53,15 +51,19 @@ __all__ = [
     "summaries",
     "summary",
     "thresholds",
+    "unpickled",
     "warn_undefined",
     "width",
 ]
 
 if TYPE_CHECKING:
     from . import areas, confidence, curve, prevalence, roc, summary, thresholds
+    from .records import Comparison, Curve, OperatingPoint
 else:
 
     def __getattr__(name: str) -> Any:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        if name[0].isupper():
+            return getattr(importlib.import_module(".records", __name__), name)
         return importlib.import_module(f".{name}", __name__)

@@ -13,7 +13,8 @@ import numpy as np
 
 from .._histogram import Floats
 from .jackknife import Jackknife
-from .results import Comparison, Interval
+from .records import Comparison
+from .results import Interval
 from .student import t_quantile, two_sided_p
 from .width import WIDE
 

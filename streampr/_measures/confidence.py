@@ -15,7 +15,8 @@ import numpy as np
 
 from .._histogram import Floats, dtypes
 from .counts import Counts
-from .results import Interval, OperatingPoint
+from .records import OperatingPoint
+from .results import Interval
 from .step_ap import step_ap
 
 #: Up to this many positives the influence function runs low, and a binomial spread is the floor.

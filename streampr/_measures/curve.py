@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from .._errors import InputValueError
 from .._histogram import Floats, State, dtypes, grid
 from .counts import Counts
-from .results import Curve, OperatingPoint
+from .records import Curve, OperatingPoint
 
 
 def _outline(points: Floats, size: int) -> NDArray[np.intp]:

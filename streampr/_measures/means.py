@@ -12,7 +12,8 @@ from fractions import Fraction
 import numpy as np
 
 from .._histogram import Floats, store
-from .results import Comparison, Interval
+from .records import Comparison
+from .results import Interval
 from .student import t_quantile, two_sided_p
 
 #: A sum counts in units of one over this, and a sum of squares in units of one over ``SQUARE_UNIT``.

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._histogram import Floats, State
-from .results import OperatingPoint, defined
+from .records import OperatingPoint
+from .results import defined
 
 #: A larger state is measured as fast by itself.
 _MOST_BINS = 2_048

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from .._histogram import Floats
 from .counts import Counts
 from .curve import locate, point_after, precision_and_recall
-from .results import OperatingPoint, fbeta_terms, ratio
+from .records import OperatingPoint, fbeta_terms
+from .results import ratio
 from .step_ap import Bounded
 
 
