@@ -165,14 +165,17 @@ class DelimitedTable(FileTable):
     def _odd_records(self, data: bytes) -> Iterator[Record]:
         """All but those of one line that has the right cells and a digit, and starts unlike the header."""
         mark = re.escape(self._separator)
-        cell = rf'(?:[^{mark}"\n]*|"[^"\n]*(?:""[^"\n]*)*")' if self._dialect.quotes else rf"[^{mark}\n]*"
+        quoted = self._dialect.quotes and b'"' in data
+        cell = rf'(?:[^{mark}"\n]*|"[^"\n]*(?:""[^"\n]*)*")' if quoted else rf"[^{mark}\n]*"
         cell = "(?! )" * (mark == "\\ ") + cell
         used = min(self._width, len(self.names))
         starts = "|".join(map(re.escape, self._header[:50])) or "(?!)"
         start = rf'(?=.*\d)(?! *"?(?i:{starts})"? *[{mark}\n])'
         if not any(name[:1].isdecimal() for name in self._header):
             start = rf"(?:(?=\d)|{start})"  # A short cut, which halves the time.
-        row = rf"{start}{cell}(?:{mark}{cell}){{{used - 1}}}{mark * (self._width - used)}\n"
+        # A pattern that is written out runs faster than a repeated group.
+        cells = mark.join([cell] * used) if used <= 50 else rf"{cell}(?:{mark}{cell}){{{used - 1}}}"
+        row = rf"{start}{cells}{mark * (self._width - used)}\n"
         return self._dialect.records(data.decode(), re.compile(rf"\n(?!{row}|\Z)"))
 
     def _mended(self, piece: Piece) -> tuple[bytes, dict[int, str]]:
