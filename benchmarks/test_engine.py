@@ -64,7 +64,7 @@ def against_baseline(benchmark, report, work, target, columns, size=BATCH, **opt
 @pytest.mark.parametrize("name", streams.STREAMS)
 def test_large_batches(benchmark, report, name):
     stream("calibrated")
-    target = 1.5 if name == "calibrated" else 1
+    target = 2 if name == "calibrated" else 1
     against_baseline(benchmark, report, f"batches of 65,536, `{name}`", target, stream(name))
 
 
@@ -90,7 +90,7 @@ def test_float64(benchmark, report):
 
 def test_weights(benchmark, report):
     weights = np.random.default_rng(0).random(LARGE)
-    against_baseline(benchmark, report, "batches of 65,536, weights", 0.75, (*stream("calibrated"), weights))
+    against_baseline(benchmark, report, "batches of 65,536, weights", 1, (*stream("calibrated"), weights))
 
 
 def test_pins(benchmark, report):

@@ -5,7 +5,6 @@ docs/format.md gives the layout.
 
 from __future__ import annotations
 
-import json
 import struct
 import zlib
 from typing import Any
@@ -26,6 +25,8 @@ def require(condition: object, problem: str) -> None:
 
 
 def pack(header: dict[str, Any], body: bytes, version: int = 1) -> bytes:
+    import json  # only now, which keeps `import streampr` quick
+
     text = json.dumps(header, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
     length = _PREFIX.size + len(text) + len(body) + 4
     content = _PREFIX.pack(MAGIC, version, length, len(text)) + text + body
@@ -38,6 +39,8 @@ def check_magic(start: bytes) -> None:
 
 
 def unpack(data: bytes, max_header: int = _MAX_HEADER) -> tuple[dict[str, Any], Reader]:
+    import json
+
     check_magic(data)
     require(len(data) >= _PREFIX.size + 4, f"it is cut short at {len(data)} bytes")
     _, version, length, header_length = _PREFIX.unpack_from(data)

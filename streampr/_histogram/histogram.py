@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import dtypes, grid, learning, store
+from .codes import FRACTIONAL, SKIPPED
 from .dtypes import SCORE_DTYPES, ScoreDtype
 from .grid import Floats, Keys
 from .ledger import MAX_STORED_SQUARES, Ledger, Pair
-from .numpy_store import FRACTIONAL, SKIPPED
 from .state import MAX_WEIGHT, Squares, State, check_total
 
 Result = TypeVar("Result")

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import grid
+from .codes import NEGATIVE, POSITIVE
 from .grid import Floats
-from .numpy_store import NEGATIVE, POSITIVE
 
 #: A store's sums of squares are floats. Up to this much they stay exact, with room for what it adds itself.
 MAX_STORED_SQUARES = 2**50

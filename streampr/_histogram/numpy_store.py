@@ -9,11 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import grid
+from .codes import FRACTIONAL, NEGATIVE, OMITTED, POSITIVE
 from .grid import Floats, Keys
 from .state import SQUARES_BINS
-
-NEGATIVE, POSITIVE, SKIPPED, OMITTED = range(4)
-FRACTIONAL = 16
 
 #: Rows that name their column are dealt out when they fill this many bytes.
 _MOST_STAGED = 4 << 20

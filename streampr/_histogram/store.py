@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 
 from .grid import Floats, Keys
 from .kernel import NATIVE
-from .numpy_store import NumpyStore
 
 #: A level, and buffers of keys, positives and negatives.
 Bins = tuple[int, Any, Any, Any]
@@ -157,4 +156,10 @@ class Store(Protocol):
 native = NATIVE
 
 #: Takes the number of columns, the bin budget (0 for none), the pins' grid points, and whether to hold.
-new_store: Callable[[int, int, Keys, bool], Store] = native.Store if native else NumpyStore
+new_store: Callable[[int, int, Keys, bool], Store]
+if native:
+    new_store = native.Store
+else:
+    from .numpy_store import NumpyStore
+
+    new_store = NumpyStore

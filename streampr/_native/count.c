@@ -121,6 +121,7 @@ void column_count(Column *column, const Rules *rules, const Batch *batch) {
             count_squared(column, rules, block);
         /* Within a batch there is room to wait longer, which saves merges while the bins are few. */
         const bool overdue = !start && column->level && !column->table;
+        /* The raw rows of a held column are sorted for its owner to learn from, and once is enough. */
         const bool due =
             (start + BLOCK) % (64 * BLOCK) == 0 && !(column->hold && column->promised && !column->table);
         if (overdue || due || start + BLOCK >= batch->n)
@@ -187,8 +188,7 @@ static void count_with_squares(Column *column, const Block *block, const uint32_
     note_tally(squared, &squares, block->n);
 }
 
-/* What it takes to undo weights: the squared column and its table as they were, and a counter for each row.
- */
+/* To undo weights: the squared column and its table as they were, and a counter for each row. */
 typedef struct {
     Column squared;
     Table *table;

@@ -99,8 +99,7 @@ VECTORISED static void narrow_keys_of(const Block *block, uint32_t *restrict key
     const Block rows = *block;
     if (rows.narrow)
         for (size_t i = 0; i < rows.n; i++) {
-            uint32_t bits;
-            memcpy(&bits, rows.narrow + i, sizeof bits);
+            const uint32_t bits = (uint32_t)narrow_bits_of(rows.narrow[i]);
             keys[i] = bits << 1 ? bits : 0;
         }
     else

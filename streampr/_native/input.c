@@ -27,20 +27,13 @@ DEFINE_GATHER(gather_int64, int64_t)
 DEFINE_GATHER(gather_float, float)
 DEFINE_GATHER(gather_double, double)
 
-INLINE float float_of(uint32_t bits) {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
 /* No subnormal float32 arises on the way, as the processor may be set to flush those to zero. */
 INLINE float from_float16(uint32_t half) {
     const uint32_t magnitude = half & 0x7FFF, bias = (127 - 15) << 23;
-    const float tiny = (float)(int32_t)magnitude * 0x1p-24f;
-    uint32_t bits;
-    memcpy(&bits, &tiny, sizeof bits);
-    bits = magnitude < 0x0400 ? bits : (magnitude << 13) + (magnitude < 0x7C00 ? bias : 2 * bias);
-    return float_of(bits | (half & 0x8000) << 16);
+    const uint32_t tiny = (uint32_t)narrow_bits_of((float)(int32_t)magnitude * 0x1p-24f);
+    const uint32_t bits =
+        magnitude < 0x0400 ? tiny : (magnitude << 13) + (magnitude < 0x7C00 ? bias : 2 * bias);
+    return from_narrow_bits((int32_t)(bits | (half & 0x8000) << 16));
 }
 
 /* Returns `spare`, filled with an expression of each `value`. */
@@ -64,7 +57,7 @@ VECTORISED static const float *convert_to_floats(Input input, size_t n, float *r
     case TYPE_NARROW_INT32: CONVERT(int32_t, gather_int32, (float)value);
     case TYPE_NARROW_INT64: CONVERT(int64_t, gather_int64, (float)(int32_t)value);
     case TYPE_FLOAT16: CONVERT(uint16_t, gather_uint16, from_float16(value));
-    default: CONVERT(uint16_t, gather_uint16, float_of((uint32_t)value << 16));
+    default: CONVERT(uint16_t, gather_uint16, from_narrow_bits((int32_t)((uint32_t)value << 16)));
     }
 }
 
@@ -283,18 +276,6 @@ VECTORISED const double *input_weights(const Admitted *admitted, Input weights, 
     return unusual ? NULL : values;
 }
 
-Ahead input_ahead(const Batch *batch, size_t start) {
-    const Input inputs[3] = {batch->labels, batch->scores, batch->weights};
-    Ahead ahead;
-    for (int which = 0; which < 3; which++) {
-        Input input = inputs[which];
-        bool useful = input.data && input.stride > 0 && input.stride <= 8 && start + 3 * BLOCK <= batch->n;
-        ahead.data[which] = useful ? input_from(input, start + 2 * BLOCK).data : batch->scores.data;
-        ahead.stride[which] = useful ? (size_t)input.stride : 0;
-    }
-    return ahead;
-}
-
 bool input_check(const Admitted *admitted, const Batch *batch, size_t start, uint8_t *codes, Totals *totals) {
     const Batch rows = batch_part(batch, start, BLOCK);
     if (!check_labels(admitted, rows.labels, rows.n, codes) ||
@@ -327,6 +308,18 @@ Block input_block(const Batch *batch, size_t start, Scratch *scratch) {
     if (rows.weights.data)
         block.weights = input_doubles(rows.weights, rows.n, scratch->weights);
     return block;
+}
+
+Ahead input_ahead(const Batch *batch, size_t start) {
+    const Input inputs[3] = {batch->labels, batch->scores, batch->weights};
+    Ahead ahead;
+    for (int which = 0; which < 3; which++) {
+        Input input = inputs[which];
+        bool useful = input.data && input.stride > 0 && input.stride <= 8 && start + 3 * BLOCK <= batch->n;
+        ahead.data[which] = useful ? input_from(input, start + 2 * BLOCK).data : batch->scores.data;
+        ahead.stride[which] = useful ? (size_t)input.stride : 0;
+    }
+    return ahead;
 }
 
 /* Moves `n` rows of the block to the scratch, which it may already lie in. */

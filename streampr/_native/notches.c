@@ -25,7 +25,8 @@ AVX2 INLINE void store_places(const Spans *spans, __m256i span, __m256i offset, 
 /* A float32's notch, from its own bits, is less than its notch as a float64 by this much. */
 INLINE int narrow_bias(int level) { return (int)(uint32_t)(NARROW_BIAS >> level); }
 
-/* With `codes` the rows are not checked yet: see spans_check_and_find(). Returns the rows done. */
+/* With `codes` the rows are not checked yet: see table_check_and_find(). Returns the rows done, or 0 if one
+ * is unusual. */
 AVX2 INLINE size_t find_narrow(const Spans *given, int level, const Block *block, const int64_t *long_labels,
                                uint8_t *restrict codes, uint32_t *restrict places) {
     const Spans spans = *given;

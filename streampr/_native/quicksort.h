@@ -7,8 +7,7 @@
  * NAMED(swapped)       lane i comes from lane i ^ bits
  * NAMED(chosen)        lane i comes from the second vector if it has the bit
  * NAMED(zip)           the lanes of two vectors in turns
- * NAMED(split)         puts the lanes below the pivot from `low` on and the others before `high`, and moves
- * both
+ * NAMED(split)         appends the lanes below the pivot at `low`, and puts the others before `high`
  */
 
 /* Batcher's bitonic network on 2^depth vectors. Neighbours in the result lie in one lane of neighbouring

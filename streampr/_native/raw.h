@@ -15,6 +15,7 @@ typedef struct {
 } Raw;
 
 INLINE size_t raw_used(const Raw *raw) { return raw->n + raw->n_positive; }
+INLINE int32_t *raw_positives(const Raw *raw) { return raw->scores + (raw->capacity - raw->n_positive); }
 /* The capacity that `rows` more might need. */
 INLINE size_t raw_needed(const Raw *raw, size_t rows) { return raw_used(raw) + 2 * rows; }
 
@@ -32,11 +33,17 @@ bool raw_exceeds(Raw *raw, size_t most);
 /* The ordinals of this many evenly spaced rows of each label, ascending. The label must have as many. */
 bool raw_sample(Raw *raw, const size_t counts[2], int64_t *const ordinals[2]);
 
+/* `spare` has room for every score. */
+void raw_sort(Raw *raw, int32_t *spare);
+/* The finest level from `level` on at which the sorted rows fit. Leaves their gaps, as grid_gaps() does or,
+ * at level 0, as 0 and 1. */
+int raw_fit(const Raw *raw, int level, size_t max_bins, uint8_t *restrict gaps);
 /* Makes empty `bins` of the rows, first raising the grid's level until they fit `max_bins`, unless that is 0.
  */
 bool raw_to_bins(Raw *raw, Grid *grid, size_t max_bins, Bins *bins);
-/* What step_ap_measure() gives for the bins of these rows alone, with no pins. False may also mean that it
- * takes the bins to tell. */
+
+/* In raw_ap.c. What step_ap_measure() gives for the bins of these rows alone, with no pins. False may also
+ * mean that it takes the bins to tell. */
 bool raw_measure(Raw *raw, size_t max_bins, Measured *measured);
 
 #endif

@@ -1,5 +1,7 @@
 #include "sort.h"
 
+#include "vectors.h"
+
 #define PATIENCE 48
 
 INLINE size_t digit_of(int32_t value, int byte) {
@@ -34,13 +36,11 @@ static void insertion_sort(int32_t *values, size_t n) {
 }
 
 #ifdef STREAMPR_AVX2
-#include <immintrin.h>
-
 /* A loop that must be unrolled, so that its vectors stay in registers. */
 #define EACH(name, count) _Pragma("GCC unroll 16") for (int name = 0; name < (count); name++)
 
 #define NAMED(name) name##_512
-#define TARGET __attribute__((target("avx512f,popcnt")))
+#define TARGET AVX512
 #define Vector __m512i
 #define WIDTH 16
 #define LANES_512 _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
@@ -87,7 +87,7 @@ TARGET INLINE void split_512(Vector v, int32_t pivot, int32_t **low, int32_t **h
 #include "quicksort.h"
 
 #define NAMED(name) name##_256
-#define TARGET __attribute__((target("avx2,popcnt")))
+#define TARGET AVX2
 #define Vector __m256i
 #define WIDTH 8
 #define LANES_256 _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7)
@@ -143,7 +143,7 @@ TARGET INLINE void split_256(Vector v, int32_t pivot, int32_t **low, int32_t **h
     const int below =
         _mm256_movemask_ps(_mm256_castsi256_ps(_mm256_cmpgt_epi32(_mm256_set1_epi32(pivot), v)));
     const size_t count = (size_t)__builtin_popcount((unsigned)below);
-    v = _mm256_permutevar8x32_epi32(v, _mm256_loadu_si256((const Vector *)lanes_by[below]));
+    v = _mm256_permutevar8x32_epi32(v, LOAD(lanes_by[below]));
     _mm256_storeu_si256((Vector *)*low, v);
     _mm256_storeu_si256((Vector *)(*high - WIDTH), v);
     *low += count;

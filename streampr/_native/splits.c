@@ -1,6 +1,7 @@
 #include "splits.h"
 
 #include "notches.h"
+#include "vectors.h"
 
 #define MAX_ROUNDS 4
 /* A round costs every row about as much as the slow way costs this share of them. */
@@ -217,12 +218,10 @@ DEFINE_FIND_PARTS(find_narrow_parts, int32_t)
 DEFINE_FIND_PARTS(find_wide_parts, int64_t)
 
 #ifdef STREAMPR_AVX2
-#include <immintrin.h>
-
 /* The same on sixteen rows at a time, where a gather costs half as much as the loads. Returns the rows done.
  */
-__attribute__((target("avx512f"))) static size_t
-find_parts_512(const Round *round, bool last, const int32_t *ordinals, size_t n, uint32_t *places) {
+AVX512 static size_t find_parts_512(const Round *round, bool last, const int32_t *ordinals, size_t n,
+                                    uint32_t *places) {
     const uint32_t *recipes = recipes_of(round), *cuts = cuts_of(round);
     const __m512i zero = _mm512_setzero_si512(), one = _mm512_set1_epi32(1), two = _mm512_set1_epi32(2);
     const __m512i first = _mm512_set1_epi32((int)round->first_slot),

@@ -1,10 +1,7 @@
 /* Counting a slab. Neighbouring columns are gathered together in a *tile*, since each alone would fetch every
  * line of the batch. */
 #include "slab.h"
-
-#ifdef STREAMPR_AVX2
-#include <xmmintrin.h>
-#endif
+#include "vectors.h"
 
 #define TILE_COLUMNS 16
 
