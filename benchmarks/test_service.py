@@ -24,7 +24,7 @@ from benchmarks import streams
 from benchmarks.figures import race
 from streampr.monitor import Monitor
 from tests.postgres import PostgresServer
-from tests.server.harness import DAY, MARCH, eventually, in_process, serving, started
+from tests.server.harness import DAY, MARCH, eventually, serving, started
 from tests.server.kafka_cluster import Cluster
 
 SCALE = float(os.environ.get("STREAMPR_BENCHMARK_SCALE", "1"))
@@ -218,8 +218,8 @@ def test_kafka_messages_a_second(benchmark, report, tmp_path):
             "p", ({"id": n, "score": score[n], "slices": {"country": COUNTRIES[n % 10]}} for n in range(rows))
         )
         cluster.send("l", ({"id": n, "label": y[n]} for n in range(rows)))
-        start = time.perf_counter()
-        with in_process(tmp_path, cluster.config) as service:
+        with serving(tmp_path, cluster.config) as service:
+            start = time.perf_counter()
 
             def counted():
                 time.sleep(0.2)

@@ -113,8 +113,10 @@ def _likeness(message: Message) -> Any:
     fields = asdict(message)
     if not message.per_row or fields.get("batch_id") is not None:
         return id(message)
-    fields.update({name: fields[name] is None for name in (*message.per_row, "time")})
-    return {**fields, "slices": fields.get("slices", {}).keys()}
+    for name in (*message.per_row, "time"):
+        fields[name] = fields[name] is None
+    fields["slices"] = fields.get("slices", {}).keys()
+    return fields
 
 
 def _joined(messages: list[Any]) -> Message:
@@ -122,12 +124,13 @@ def _joined(messages: list[Any]) -> Message:
     if len(messages) == 1:
         return first
 
+    lengths = list(map(len, messages))
+
     def join(columns: list[Any]) -> list[Any]:
-        return [
-            value
-            for column, message in zip(columns, messages, strict=True)
-            for value in (column if isinstance(column, list) else [column] * len(message))
-        ]
+        values: list[Any] = []
+        for column, rows in zip(columns, lengths, strict=True):
+            values += column if isinstance(column, list) else [column] * rows
+        return values
 
     names = [name for name in (*first.per_row, "time") if getattr(first, name) is not None]
     fields: dict[str, Any] = {name: join([getattr(m, name) for m in messages]) for name in names}

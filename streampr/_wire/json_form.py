@@ -62,32 +62,35 @@ def decode(kind: type[M], body: bytes) -> M:
 
 
 def _line_up(message: Message) -> None:
-    if isinstance(message, Scored):
+    if isinstance(message, Scored) and isinstance(score := message.score, list) and score:
         # Beside a bare id or label, a flat list can only be the scores of one row's classes.
         other = getattr(message, "id" if "id" in message.per_row else "label")
-        score = message.score
-        if message.classes and not isinstance(other, list) and isinstance(score, list) and score:
-            message.score = score = score if isinstance(score[0], list) else [score]
-        if (
-            isinstance(score, list)
-            and score
-            and isinstance(score[0], list)
-            and len(score) * len(score[0]) > MAX_SCORES
-        ):
+        if message.classes and not isinstance(other, list) and not isinstance(score[0], list):
+            message.score = score = [score]
+        if isinstance(score[0], list) and len(score) * len(score[0]) > MAX_SCORES:
             raise InputValueError(
                 f"'score' has more than {MAX_SCORES:,} numbers: send the rows in smaller batches"
             )
+    first = getattr(message, message.per_row[0])
+    rows = len(first) if isinstance(first, list) else 1
     for name in message.per_row:
-        column = getattr(message, name)
-        if not isinstance(column, list) and (column is not None or name != "weight"):
+        if isinstance(column := getattr(message, name), list):
+            _check_length(message, rows, name, len(column))
+        elif column is not None or name != "weight":
             setattr(message, name, [column])
-    columns = [(name, getattr(message, name, None)) for name in (*message.per_row, "time")]
-    for name, column in [*columns, *getattr(message, "slices", {}).items()]:
-        if isinstance(column, list) and len(column) != len(message):
-            raise InputValueError(
-                f"{message.per_row[0]!r} has {len(message):,} values and {name!r:.80} has {len(column):,}: "
-                "they need one for each row"
-            )
+            if rows != 1:
+                _check_length(message, rows, name, 1)
+    for name, column in (("time", getattr(message, "time", None)), *getattr(message, "slices", {}).items()):
+        if isinstance(column, list):
+            _check_length(message, rows, name, len(column))
+
+
+def _check_length(message: Message, rows: int, name: str, length: int) -> None:
+    if length != rows:
+        raise InputValueError(
+            f"{message.per_row[0]!r} has {rows:,} values and {name!r:.80} has {length:,}: "
+            "they need one for each row"
+        )
 
 
 def _check_marks(body: bytes) -> None:
