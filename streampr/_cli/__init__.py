@@ -7,6 +7,8 @@ A command imports its optional packages only when it runs.
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import re
@@ -87,6 +89,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # What goes to a file or a pipe is UTF-8 on every system.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
+    # Python's last collection, over all of NumPy and pyarrow, would take longer than a small file does.
+    atexit.register(gc.freeze)
     parser = _parser()
     argv = sys.argv[1:] if argv is None else argv
     if not argv:
