@@ -62,4 +62,5 @@ def macro(classes: list[Jackknife], paired: bool) -> Jackknife:
         sum(each.unseen for each in known) / len(known) ** 2 * (1 if paired else 2),
         hash(tuple(each.fingerprint for each in known)),
         sum(each.crowding for each in known) / len(known),
+        sum(each.floor for each in known) / len(known) ** 2,
     )
