@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import streampr
 from streampr._histogram import store
 from streampr._histogram.numpy_store import NumpyStore
-from tests.core.generators import random_rows, resealed
+from tests.core.generators import random_options, random_rows, resealed, take
 from tests.native.columns import run_program
 
 kernel = store.native
@@ -157,8 +157,36 @@ def rank_and_match(source):
         boxes.update(*images)
         return (ranking.to_bytes(), boxes.to_bytes()), boxes.metrics()
 
-    with suppress(MemoryError):
-        on(True, results, failures=20)
+    check_both_kernels(results)
+
+
+def roll_pair_and_learn(source):
+    """A window that is asked after each batch, two models with and without units, and adaptive bins."""
+    rng = np.random.default_rng(source)
+    labels, scores, weights = random_rows(rng, 6000, rng.choice(["none", "none", "whole"]))
+    options = {**random_options(rng, scores), "max_bins": int(rng.choice([64, 300, 3000]))}
+    size, units = int(rng.choice([1, 50, 2000])), rng.integers(0, 90, 6000) if source % 2 else None
+    batches = np.split(np.arange(6000), np.sort(rng.choice(np.r_[1:6000, 3000:3100], 12)))
+
+    def results():
+        window = streampr.RollingPRAccumulator(size, **options)
+        pair = streampr.PairedPRAccumulator(["a", "b"], **options)
+        adaptive, figures = streampr.PRAccumulator(adaptive=True, **options), {}
+        for number, batch in enumerate(batches):
+            y, s, w, unit = take((labels, scores, weights, units), batch)
+            window.update(y, s, w)
+            pair.update(y, {"a": s, "b": s[::-1]}, w, unit=unit)
+            adaptive.update(y, s, w)
+            figures |= window.metrics(str(number))
+        return (window.to_bytes(), pair.to_bytes(), adaptive == adaptive.copy()), figures | pair.metrics()
+
+    check_both_kernels(results)
+
+
+def check_both_kernels(results):
+    for failures in (20, 300):
+        with suppress(MemoryError):
+            on(True, results, failures=failures)
     ours, reference = on(True, results), on(False, results)
     assert ours[0] == reference[0] and ours[1] == pytest.approx(reference[1])
 
@@ -167,6 +195,8 @@ fuzz()
 count_on_threads()
 for example in range(examples // 2):
     rank_and_match(1000 * first_seed + example)
+for example in range(examples // 4):
+    roll_pair_and_learn(1000 * first_seed + example)
 store.native = kernel
 for program in range(examples):
     outcomes += run_program(kernel, 1000 * first_seed + program, failing)

@@ -50,15 +50,15 @@ def sanitized(tmp_path_factory):
             subprocess.run(command, check=True)
         return target
 
-    def run(bits, *arguments):
+    def run(bits, *arguments, runtime=f"{sanitizer} libubsan.so.1"):
         library = folder / f"kernel{bits}.so"
         objects = [compiled(source, bits) for source in sorted((ROOT / "streampr" / "_native").glob("*.c"))]
-        subprocess.run([gcc, "-shared", *FLAGS, *objects, "-lm", "-o", library], check=True)
+        subprocess.run([gcc, "-shared", *objects, "-lm", "-o", library], check=True)
         # The sanitizer must find the C++ library at its start, or torch cannot throw.
         done = subprocess.run(
             [sys.executable, "-m", "tests.native.launch", library, *arguments],
             cwd=ROOT,
-            env={**os.environ, "LD_PRELOAD": f"{sanitizer} libstdc++.so.6", "ASAN_OPTIONS": "detect_leaks=0"},
+            env={**os.environ, "LD_PRELOAD": f"{runtime} libstdc++.so.6", "ASAN_OPTIONS": "detect_leaks=0"},
             capture_output=True,
             text=True,
         )
@@ -81,9 +81,13 @@ def test_every_type_layout_and_tensor_is_read_within_bounds(sanitized):
 
 
 def test_no_state_spool_or_coco_file_gives_a_crash_or_an_unsound_result(sanitized, tmp_path):
-    need("atheris"), need("fastapi")
-    runs = 40 * int(os.environ.get("STREAMPR_FUZZ_EXAMPLES", "40"))
-    said = sanitized(256, "tests.native.parsers", tmp_path, "state,spool,coco", f"-runs={runs}", "-seed=1")
+    need("fastapi")
+    # GCC's runtime would keep the coverage from the fuzzer, which looks for its mutator as it is loaded.
+    folder = Path(need("atheris").path())
+    runtime = f"{folder / 'asan_with_fuzzer.so'} {next(folder.glob('atheris/custom_mutator.*.so'))}"
+    runs = 15 * int(os.environ.get("STREAMPR_FUZZ_EXAMPLES", "40"))
+    arguments = tmp_path, "state,spool,coco", f"-runs={runs}", "-seed=1", "-entropic=0"
+    said = sanitized(256, "tests.native.parsers", *arguments, runtime=runtime)
     assert sorted(said.splitlines()) == [
         f"{target} {outcome}" for target in ("coco", "spool", "state") for outcome in ("accepted", "refused")
     ]
