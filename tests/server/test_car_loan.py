@@ -31,6 +31,8 @@ def chunk_values(service, frame):
 
 def test_through_the_routes_with_a_kill_before_the_labels(tmp_path):
     predictions, labels = read("analysis"), shuffled_and_partly_repeated(read("analysis_target"))
+    # Ten panes will do here: the backfill has one for each row.
+    predictions["timestamp"] = np.repeat(predictions.timestamp[::5000].to_numpy(), 5000)
     with serving(tmp_path, CONFIG) as service:
         for rows in np.array_split(np.arange(len(predictions)), 5):
             part = predictions.iloc[rows]
