@@ -13,6 +13,7 @@ import io
 import os
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 from itertools import takewhile
 
@@ -98,7 +99,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 2
     args = parser.parse_args(_with_negative_values(_spelled_out(argv)))
     try:
-        status = args.run(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *args, **options: say(f"streampr: warning: {message}")
+            status = args.run(args)
         sys.stdout.flush()
         return status
     except BrokenPipeError:

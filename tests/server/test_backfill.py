@@ -131,3 +131,11 @@ def test_the_monitors_ignored_label_is_no_negative(tmp_path, backfill, ids, posi
     backfill(FRAME[:35].assign(outcome=outcomes), "--score", "p", "--label", "outcome", *ids)
     found = report(tmp_path)
     assert (found["n_positive"], found["n_negative"], found["n_unlabelled"]) == (2, 3, 30 if ids else 0)
+
+
+def test_a_warning_of_the_monitor_is_one_plain_line(tmp_path, backfill, capsys):
+    backfill(FRAME[:3], "--score", "p")
+    FRAME[3:6].to_csv(path := tmp_path / "later.csv", index=False)
+    assert main(["backfill", str(path), "--db", str(tmp_path / "m.db"), "--score", "p", "--task", "t"]) == 0
+    said = capsys.readouterr().err.splitlines()[-1]
+    assert said.startswith("streampr: warning: model 'default' now belongs to task 't', but 3 of its earlier")
