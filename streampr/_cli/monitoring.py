@@ -59,7 +59,9 @@ def register(subparsers: Any) -> None:
         metavar="V",
         help="the positive label, by default the monitor's, or else 1, true or yes",
     )
-    backfill.add_argument("--time", metavar="COL", help="the column of times (default: found by its name, or now)")
+    backfill.add_argument(
+        "--time", metavar="COL", help="the column of times (default: found by its name, or now)"
+    )
     backfill.add_argument("--weight", metavar="COL", help="the column of the labels' weights")
     backfill.add_argument(
         "--label-time", metavar="COL", help="the column of the labels' times; the latest label wins"

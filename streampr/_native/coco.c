@@ -48,7 +48,7 @@ static void sum_precisions(const Bins *bins, const Bins *always, const double *n
     }
 }
 
-static Bins column_of(Bins all, const int64_t *edges, size_t column) {
+static Bins bins_of_class(Bins all, const int64_t *edges, size_t column) {
     const int64_t start = edges[column];
     return (Bins){.n = (size_t)(edges[column + 1] - start),
                   .keys = all.keys + start,
@@ -73,8 +73,8 @@ PyObject *kernel_coco_ap(PyObject *Py_UNUSED(module), PyObject *args) {
                 longest_stretch(v[FALSE_EDGES].buf, classes, always.n) >= 0;
         for (size_t c = 0; sound && c < columns; c++) {
             const size_t own = c / (columns / classes), recalls = (size_t)v[NEEDED].len / 8 / classes;
-            const Bins bins = column_of(matched, v[MATCHED_EDGES].buf, c),
-                       others = column_of(always, v[FALSE_EDGES].buf, own);
+            const Bins bins = bins_of_class(matched, v[MATCHED_EDGES].buf, c),
+                       others = bins_of_class(always, v[FALSE_EDGES].buf, own);
             sum_precisions(&bins, &others, (const double *)v[NEEDED].buf + own * recalls, recalls,
                            (double *)v[SUMS].buf + 4 * c);
         }

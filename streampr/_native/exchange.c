@@ -1,6 +1,6 @@
 #include "exchange.h"
 
-INLINE int64_t ordinal_at(const char *scores, size_t i) {
+INLINE int64_t ordinal_of_score(const char *scores, size_t i) {
     double score;
     memcpy(&score, scores + i * sizeof score, sizeof score);
     return ordinal_of(score);
@@ -9,7 +9,7 @@ INLINE int64_t ordinal_at(const char *scores, size_t i) {
 static bool add_plain_rows(Bins *bins, const Grid *grid, PlainRows given) {
     Row *rows = malloc(given.n * sizeof *rows + 1);
     for (size_t i = 0; rows && i < given.n; i++)
-        rows[i] = (Row){ordinal_at(given.scores, i), given.codes[i] ? 1 : -1};
+        rows[i] = (Row){ordinal_of_score(given.scores, i), given.codes[i] ? 1 : -1};
     const bool done = rows && (!given.n || bins_add_rows(bins, grid, rows, given.n));
     free(rows);
     return done;
@@ -80,7 +80,7 @@ size_t bins_at_level(const char *scores, size_t n, int level) {
         uint8_t gaps[BLOCK];
         const size_t size = MIN(n - start, BLOCK + 1);
         for (size_t i = 0; i < size; i++)
-            ordinals[i] = ordinal_at(scores, start + i);
+            ordinals[i] = ordinal_of_score(scores, start + i);
         grid_gaps(ordinals, size, gaps);
         bins += grid_count_bins(gaps, size - 1, level) - 1;
     }

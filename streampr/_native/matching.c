@@ -57,7 +57,7 @@ typedef struct {
     uint8_t *fates, *outcomes;
     /* Room for one image. `next` chains the truths of a class as `first` starts them. */
     Class *classes;
-    Entry *order, *near;
+    Entry *order, *nearby;
     size_t *next;
     uint8_t *taken;
 } Matcher;
@@ -87,7 +87,7 @@ INLINE void choose_truths(const Matcher *m, size_t detection, size_t left, size_
     size_t chosen[MOST_THRESHOLDS], reached = 0;
     uint8_t merits[MOST_THRESHOLDS];
     for (size_t i = 0; i < n_near; i++) {
-        const Entry truth = m->near[i];
+        const Entry truth = m->nearby[i];
         const uint8_t *taken = m->taken + (truth.index * RANGES + range) * width;
         const uint8_t merit = m->ignored[range * m->theirs.n + left + truth.index] ? 1 : 2;
         for (; reached < width && m->thresholds[reached] <= truth.value; reached++)
@@ -147,7 +147,7 @@ static void match_image(const Matcher *matcher, size_t image, const double *ious
             const double iou = ious ? ious[(detection - top) * n_theirs + j]
                                     : iou_of(m.ours.boxes + detection, m.ours.n, m.theirs.boxes + left + j,
                                              m.theirs.n, m.crowds[left + j]);
-            m.near[n_near] = (Entry){iou, j};
+            m.nearby[n_near] = (Entry){iou, j};
             n_near += iou >= m.thresholds[0];
         }
         for (size_t range = 0; n_near && range < RANGES; range++)
@@ -227,10 +227,10 @@ PyObject *kernel_match(PyObject *Py_UNUSED(module), PyObject *args) {
                      most_theirs = (size_t)longest_stretch(m.theirs.edges, images, m.theirs.n) + 1;
         m.classes = calloc(m.n_classes + 1, sizeof(Class));
         m.order = calloc(most_ours, sizeof(Entry));
-        m.near = calloc(most_theirs, sizeof(Entry));
+        m.nearby = calloc(most_theirs, sizeof(Entry));
         m.next = calloc(most_theirs, sizeof(size_t));
         m.taken = calloc(most_theirs, RANGES * m.n_thresholds + 1);
-        if (!(m.classes && m.order && m.near && m.next && m.taken))
+        if (!(m.classes && m.order && m.nearby && m.next && m.taken))
             PyErr_NoMemory();
     }
     for (size_t i = 0, pairs = 0; i < images && !PyErr_Occurred(); i++) {
@@ -238,7 +238,7 @@ PyObject *kernel_match(PyObject *Py_UNUSED(module), PyObject *args) {
         pairs += (size_t)(m.ours.edges[i + 1] - m.ours.edges[i]) *
                  (size_t)(m.theirs.edges[i + 1] - m.theirs.edges[i]);
     }
-    free(m.classes), free(m.order), free(m.near), free(m.next), free(m.taken);
+    free(m.classes), free(m.order), free(m.nearby), free(m.next), free(m.taken);
     views_release(v, MATCH_VIEWS);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }

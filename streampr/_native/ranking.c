@@ -144,7 +144,7 @@ static size_t find_hits(const Ranker *r, size_t start, size_t stop) {
 }
 
 /* Keys rise as scores fall, and both zeros have the same. */
-INLINE int32_t key_of(float score) {
+INLINE int32_t sort_key(float score) {
     const int32_t bits = narrow_bits_of(score), size = bits & INT32_MAX;
     return bits < 0 ? size : -size;
 }
@@ -154,7 +154,7 @@ static const Hit *sorted_hits(const Ranker *r, size_t n) {
     if (r->grades || !r->narrow || n <= FEW_HITS)
         return sort_hits(r->hits, r->spare, n);
     for (size_t i = 0; i < n; i++)
-        r->keys[i] = key_of((float)r->hits[i].score);
+        r->keys[i] = sort_key((float)r->hits[i].score);
     sort_integers(r->keys, n, r->spare_keys);
     for (size_t i = 0; i < n; i++)
         r->hits[i].score = r->keys[i] < 0 ? from_narrow_bits(-r->keys[i]) : -from_narrow_bits(r->keys[i]);
@@ -164,8 +164,8 @@ static const Hit *sorted_hits(const Ranker *r, size_t n) {
 VECTORISED static void find_keys(const Ranker *ranker, size_t start, size_t n, int32_t *restrict keys) {
     const Ranker r = *ranker;
     for (size_t i = 0; i < n; i++) {
-        const int32_t key = key_of(r.narrow ? ((const float *)r.scores)[start + i]
-                                            : (float)((const double *)r.scores)[start + i]);
+        const int32_t key = sort_key(r.narrow ? ((const float *)r.scores)[start + i]
+                                              : (float)((const double *)r.scores)[start + i]);
         keys[i] = r.codes[start + i] < 2 ? key : INT32_MAX;
     }
 }
@@ -191,7 +191,7 @@ static bool place_by_sorting(const Ranker *r, size_t n_ties, size_t start, size_
     find_keys(r, start, n, keys);
     sort_integers(keys, n, r->spare_keys);
     for (size_t t = 0; t < n_ties; t++)
-        own[t] = key_of((float)r->ties[t].score), above[t] = 0;
+        own[t] = sort_key((float)r->ties[t].score), above[t] = 0;
     for (int64_t left = (int64_t)n; left > 1; left -= left / 2)
         for (size_t t = 0; t < n_ties; t++)
             above[t] += left / 2 & -(int64_t)(keys[above[t] + left / 2 - 1] < own[t]);

@@ -27,7 +27,7 @@ _MAX_JOINED = 500_000
 _JOINED_SHARE = 0.95
 
 
-class _Side(NamedTuple):
+class _Contender(NamedTuple):
     scope: Scope
     slots: list[int]
     threshold: float | None
@@ -67,7 +67,7 @@ def _shared_runs(first: Model, second: Model, span: Range, block: int) -> list[R
     return runs
 
 
-def _read_runs(side: _Side, runs: list[Range]) -> list[Sample]:
+def _read_runs(side: _Contender, runs: list[Range]) -> list[Sample]:
     steps, wanted = list(pairwise(sorted({edge for run in runs for edge in run}))), set(runs)
     samples = side.scope.read([side.slots], steps)
     return [sample for step, sample in zip(steps, samples, strict=True) if step in wanted]
@@ -92,7 +92,7 @@ def _of_joined(
     return jackknife.jackknife(whole, states, metric, threshold)
 
 
-def _in_shared_slices(sides: Sequence[_Side], span: Range) -> list[_Side] | None:
+def _in_shared_slices(sides: Sequence[_Contender], span: Range) -> list[_Contender] | None:
     """Without the slice values in which only one model has rows. None if there are none such."""
     view, models = sides[0].scope.view, [side.scope.model for side in sides]
     slots = [
@@ -126,7 +126,7 @@ def pair_up(
 ) -> Pairing:
     """``thrifty`` searches the join only if panes cannot serve."""
     scopes = candidate.of_model(baseline), candidate
-    sides = [_Side(scope, scope.slots, cut) for scope, cut in zip(scopes, thresholds, strict=True)]
+    sides = [_Contender(scope, scope.slots, cut) for scope, cut in zip(scopes, thresholds, strict=True)]
     pairing, tasks = _pair(sides, span, metric, thrifty), [each.view.tasks.of(each.model) for each in scopes]
     if None in tasks or tasks[0] == tasks[1]:
         return pairing
@@ -136,7 +136,7 @@ def pair_up(
     )
 
 
-def _pair(sides: Sequence[_Side], span: Range, metric: str, thrifty: bool) -> Pairing:
+def _pair(sides: Sequence[_Contender], span: Range, metric: str, thrifty: bool) -> Pairing:
     view, (first, second) = sides[0].scope.view, (side.scope.model for side in sides)
     runs = _shared_runs(first, second, span, view.catalog.settings.block)
     read = zip(runs, *(_read_runs(side, runs) for side in sides), strict=True)

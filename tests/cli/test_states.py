@@ -102,7 +102,10 @@ def test_an_interrupted_save_leaves_all_states_or_none(run, frame, monkeypatch, 
         replace(*paths)
 
     monkeypatch.setattr(os, "replace", interrupted)
+    # A shell's background jobs start with the signal ignored.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
     status = run("eval a.csv --score new --by fold --save folds").status
+    signal.signal(signal.SIGINT, inherited)
     assert status == (130 if exists or call == 2 else 0)
     assert len(list(Path().rglob("*.spr"))) == (0 if call == 2 else 3)
     assert not list(Path().rglob(".streampr*"))

@@ -22,7 +22,7 @@ types = need("pyspark.sql.pandas.types")
 @pytest.fixture(scope="module")
 def spark():
     """Two cores, and two attempts for each task. The other settings make tiny jobs start sooner."""
-    java = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC -XX:-BytecodeVerificationRemote"
+    java = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
     settings = {
         "spark.driver.extraJavaOptions": java,
         "spark.executorEnv.PYTHONPATH": str(ROOT),

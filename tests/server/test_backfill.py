@@ -136,6 +136,8 @@ def test_the_monitors_ignored_label_is_no_negative(tmp_path, backfill, ids, posi
 def test_a_warning_of_the_monitor_is_one_plain_line(tmp_path, backfill, capsys):
     backfill(FRAME[:3], "--score", "p")
     FRAME[3:6].to_csv(path := tmp_path / "later.csv", index=False)
-    assert main(["backfill", str(path), "--db", str(tmp_path / "m.db"), "--score", "p", "--task", "t"]) == 0
-    said = capsys.readouterr().err.splitlines()[-1]
-    assert said.startswith("streampr: warning: model 'default' now belongs to task 't', but 3 of its earlier")
+    (config := tmp_path / "c.toml").write_text('[monitor]\nretention = "36500d"')
+    args = [path, "--db", tmp_path / "m.db", "--score", "p", "--config", config]
+    assert main(["backfill", *map(str, args)]) == 0
+    (said,) = (line for line in capsys.readouterr().err.splitlines() if "retention" in line)
+    assert said.startswith("streampr: warning: retention has been shortened from None to '36500d'")
