@@ -110,7 +110,8 @@ def test_spark_against_its_own_evaluator(benchmark, report, frames):
     assert abs(values[SPARK_ROWS][0] - exact[SPARK_ROWS]) < 1e-4
 
 
-def test_two_threads(benchmark, report):
+def test_two_threads(benchmark, report, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # or else one thread's large update would use both cores
     batches, repeats = [make("calibrated", BATCH, seed) for seed in range(2)], 40
 
     def count(batch):

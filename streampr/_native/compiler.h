@@ -23,7 +23,7 @@
 
 #if defined(__GNUC__) && !defined(STREAMPR_STANDARD_C)
 #define INLINE static inline __attribute__((always_inline))
-#define RARE static __attribute__((noinline))
+#define RARE __attribute__((noinline))
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define PREFETCH(address) __builtin_prefetch(address)
 /* For memory that is read once, and should not take the counters' place in the nearest cache. */
@@ -33,7 +33,7 @@
 #define ROLLED _Pragma("GCC unroll 1")
 #else
 #define INLINE static inline
-#define RARE static
+#define RARE
 #define UNLIKELY(condition) (condition)
 #define PREFETCH(address) ((void)(address))
 #define PREFETCH_FAR(address) ((void)(address))

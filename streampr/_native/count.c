@@ -41,7 +41,7 @@ static bool can_use_table(const Column *column, size_t n, bool weighted) {
 }
 
 static Tally tally_of(const Column *column, const uint32_t *places) {
-    return (Tally){column->table, places, column->waiting + column->n_waiting, 0};
+    return (Tally){column->table, places, column->waiting + column->n_waiting, 0, 0};
 }
 
 static void note_tally(Column *column, const Tally *tally, size_t rows) {
@@ -50,14 +50,13 @@ static void note_tally(Column *column, const Tally *tally, size_t rows) {
     column->rows += rows;
 }
 
-/* With `places`, the rows go to the table, and there is room for all to wait. */
-static void count_block(Column *column, const Rules *rules, const Block *block, const uint32_t *places) {
+/* With a tally, the rows go to the table, and there is room for all to wait. */
+static void count_block(Column *column, const Rules *rules, const Block *block, Tally *tally) {
     const size_t positives = block->weights ? 0 : count_positives(block->labels, block->n);
-    if (places) {
+    if (tally) {
         const Grid grid = column_grid(column, rules);
-        Tally tally = tally_of(column, places);
-        table_count(&tally, &grid, block);
-        note_tally(column, &tally, block->n);
+        table_count(tally, &grid, block);
+        note_tally(column, tally, block->n);
     } else {
         const size_t before = column_pending(column);
         const bool few = are_few(column, block->n);
@@ -84,15 +83,17 @@ static void find_and_count(Column *column, const Rules *rules, const Block *bloc
     /* The table may be newer than the reservation. */
     const bool tabled = can_use_table(column, block->n, block->weights != NULL) &&
                         column_make_waiting_room(column, rules, block->n);
+    Tally tally;
     if (tabled) {
         Grid grid = column_grid(column, rules);
+        tally = tally_of(column, places);
         table_find(column->table, &grid, block, places);
         /* The other columns have pushed this table out of the cache. */
         if (rules->n_columns > 1)
             table_prefetch(column->table, places, block->n);
     }
     if (block->n)
-        count_block(column, rules, block, tabled ? places : NULL);
+        count_block(column, rules, block, tabled ? &tally : NULL);
 }
 
 VECTORISED static void square_weights(const double *restrict weights, double *restrict squares, size_t n) {
@@ -146,9 +147,9 @@ typedef struct {
     Block block;
 } Passage;
 
-/* Checks the block from `start`, and finds the places of the rows that count. */
-INLINE bool check_and_find(Passage *way, size_t start, Scratch *scratch, uint32_t *places) {
-    const Table *table = way->column->table;
+/* Checks the block from `start`, and finds the places of the rows that count. A tally may get some. */
+INLINE bool check_and_find(Passage *way, size_t start, Scratch *scratch, uint32_t *places, Tally *tally) {
+    Table *table = way->column->table;
     Batch rows = batch_part(way->batch, start, BLOCK);
     const Ahead ahead = input_ahead(way->batch, start);
     const double *weights = NULL;
@@ -161,7 +162,7 @@ INLINE bool check_and_find(Passage *way, size_t start, Scratch *scratch, uint32_
         way->block = (Block){
             rows.n, (const uint8_t *)rows.labels.data, (const float *)rows.scores.data, NULL, weights, ahead};
         way->usual =
-            table_check_and_find(table, &way->grid, &way->block, long_labels, scratch->labels, places);
+            table_check_and_find(table, &way->grid, &way->block, long_labels, scratch->labels, places, tally);
         way->block.labels = scratch->labels;
         if (way->usual)
             return true;
@@ -214,17 +215,20 @@ static bool count_or_take_back(Column *column, const Rules *rules, const Admitte
     uint32_t places[BLOCK];
     Scratch scratch;
     size_t start = 0;
-    for (; start < batch->n && check_and_find(&way, start, &scratch, places); start += BLOCK) {
+    for (; start < batch->n; start += BLOCK) {
+        Tally tally = tally_of(column, places);
+        if (!check_and_find(&way, start, &scratch, places, saved ? NULL : &tally))
+            break;
         if (saved)
             count_with_squares(column, &way.block, places, saved->counters + start);
         else
-            count_block(column, rules, &way.block, places);
+            count_block(column, rules, &way.block, &tally);
     }
     if (start >= batch->n && (!saved || total_squares(column, admitted, saved)))
         return true;
     while (start) {
         start -= BLOCK;
-        if (check_and_find(&way, start, &scratch, places))
+        if (check_and_find(&way, start, &scratch, places, NULL))
             table_uncount(column->table, &way.grid, places, way.block.n,
                           saved ? saved->counters + start : NULL);
     }

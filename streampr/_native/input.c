@@ -310,18 +310,6 @@ Block input_block(const Batch *batch, size_t start, Scratch *scratch) {
     return block;
 }
 
-Ahead input_ahead(const Batch *batch, size_t start) {
-    const Input inputs[3] = {batch->labels, batch->scores, batch->weights};
-    Ahead ahead;
-    for (int which = 0; which < 3; which++) {
-        Input input = inputs[which];
-        bool useful = input.data && input.stride > 0 && input.stride <= 8 && start + 3 * BLOCK <= batch->n;
-        ahead.data[which] = useful ? input_from(input, start + 2 * BLOCK).data : batch->scores.data;
-        ahead.stride[which] = useful ? (size_t)input.stride : 0;
-    }
-    return ahead;
-}
-
 /* Moves `n` rows of the block to the scratch, which it may already lie in. */
 INLINE void move_rows(const Block *all, size_t from, Scratch *scratch, size_t to, size_t n) {
     memmove(scratch->labels + to, all->labels + from, n);

@@ -64,6 +64,18 @@ INLINE Batch batch_part(const Batch *batch, size_t start, size_t most) {
                    input_from(batch->scores, start), input_from(batch->weights, start)};
 }
 
+INLINE Ahead input_ahead(const Batch *batch, size_t start) {
+    const Input inputs[3] = {batch->labels, batch->scores, batch->weights};
+    Ahead ahead;
+    for (int which = 0; which < 3; which++) {
+        Input input = inputs[which];
+        bool useful = input.data && input.stride > 0 && input.stride <= 8 && start + 3 * BLOCK <= batch->n;
+        ahead.data[which] = useful ? input_from(input, start + 2 * BLOCK).data : batch->scores.data;
+        ahead.stride[which] = useful ? (size_t)input.stride : 0;
+    }
+    return ahead;
+}
+
 /* What a batch may hold. */
 typedef struct {
     int32_t positive, negative;
@@ -120,7 +132,6 @@ bool input_check(const Admitted *admitted, const Batch *batch, size_t start, uin
 
 /* The block from `start` of a batch whose labels are codes. */
 Block input_block(const Batch *batch, size_t start, Scratch *scratch);
-Ahead input_ahead(const Batch *batch, size_t start);
 bool input_has_skipped(const uint8_t *codes, size_t n);
 size_t input_count_omitted(const uint8_t *codes, size_t n);
 void input_leave_out_skipped(Block *block, Scratch *scratch);

@@ -168,7 +168,7 @@ static bool set_out_trays(Columns *columns, Kind kind, size_t threads) {
     return true;
 }
 
-RARE bool widen(Tray *tray, size_t size) {
+RARE static bool widen(Tray *tray, size_t size) {
     const size_t used = tray_bytes(tray), rows = ((uintptr_t)tray->limit - (uintptr_t)tray->rows) / size;
     const size_t wanted = rows < TRAY_ROWS ? MAX(4 * rows, 10) : 2 * rows;
     char *grown = wanted <= SIZE_MAX / 32 ? realloc(tray->rows, wanted * size) : NULL;

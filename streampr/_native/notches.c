@@ -25,13 +25,19 @@ AVX2 INLINE void store_places(const Spans *spans, __m256i span, __m256i offset, 
 /* A float32's notch, from its own bits, is less than its notch as a float64 by this much. */
 INLINE int narrow_bias(int level) { return (int)(uint32_t)(NARROW_BIAS >> level); }
 
+/* Counting waits for the caches and finding keeps the vector units busy, so each hides the other. The rows
+ * that are counted lie this far behind, where their places are ready. */
+#define LAG 32
+
 /* With `codes` the rows are not checked yet: see table_check_and_find(). Returns the rows done, or 0 if one
  * is unusual. */
-AVX2 INLINE size_t find_narrow(const Spans *given, int level, const Block *block, const int64_t *long_labels,
-                               uint8_t *restrict codes, uint32_t *restrict places) {
+AVX2 INLINE size_t find_narrow(const Spans *given, const Grid *grid, const Block *block,
+                               const int64_t *long_labels, uint8_t *restrict codes, uint32_t *places,
+                               Tally *tally) {
     const Spans spans = *given;
     const Block rows = *block;
-    const int dropped = level - NARROW_LEVEL;
+    uint16_t *counters = tally ? (uint16_t *)tally->table->storage : NULL;
+    const int level = grid->level, dropped = level - NARROW_LEVEL;
     const __m256i low = _mm256_sub_epi32(LOAD(spans.low), _mm256_set1_epi32(narrow_bias(level)));
     const __m256i shift = _mm256_set1_epi32(dropped), remainder = _mm256_set1_epi32((1 << dropped) - 1);
     const __m256i zero = _mm256_setzero_si256(), all = _mm256_set1_epi32(-1);
@@ -68,8 +74,19 @@ AVX2 INLINE size_t find_narrow(const Spans *given, int level, const Block *block
             seen = _mm256_or_si256(seen, label);
             largest = _mm256_max_epi32(largest, magnitude);
         }
+        /* A label that is not yet known to be good must not lead outside the table. */
+        label = tally ? _mm256_and_si256(label, _mm256_set1_epi32(1)) : label;
         store_places(&spans, span, offset, all, _mm256_cmpeq_epi32(magnitude, zero), label, places + i);
+        if (tally && i >= LAG) {
+            for (int which = 0; which < 2; which++)
+                PREFETCH_FAR(rows.ahead.data[which] + (i - LAG) * rows.ahead.stride[which]);
+            UNROLLED
+            for (size_t lane = 0; lane < 8; lane++)
+                table_count_one(counters + places[i - LAG + lane], tally, grid, block, i - LAG + lane);
+        }
     }
+    if (tally)
+        tally->n_counted = i - MIN(i, LAG);
     seen = _mm256_or_si256(_mm256_srli_epi32(seen, 1),
                            _mm256_cmpgt_epi32(largest, _mm256_set1_epi32(NARROW_INFINITY)));
     return _mm256_testz_si256(seen, seen) ? i : 0;
@@ -77,12 +94,13 @@ AVX2 INLINE size_t find_narrow(const Spans *given, int level, const Block *block
 
 #define WIDENED(pointer) _mm512_castsi256_si512(LOAD(pointer))
 
-/* The same on sixteen rows. */
-AVX512 INLINE size_t find_narrow_512(const Spans *spans, int level, const Block *block,
+/* The same on sixteen rows, which leaves all counting for later. */
+AVX512 INLINE size_t find_narrow_512(const Spans *spans, const Grid *grid, const Block *block,
                                      const int64_t *long_labels, uint8_t *restrict codes,
-                                     uint32_t *restrict places) {
+                                     uint32_t *restrict places, Tally *tally) {
+    (void)tally;
     const Block rows = *block;
-    const int dropped = level - NARROW_LEVEL;
+    const int level = grid->level, dropped = level - NARROW_LEVEL;
     const __m512i low = _mm512_sub_epi32(WIDENED(spans->low), _mm512_set1_epi32(narrow_bias(level)));
     const __m512i length = WIDENED(spans->length), first_slot = WIDENED(spans->first_slot);
     const __m512i shift = _mm512_set1_epi32(dropped), remainder = _mm512_set1_epi32((1 << dropped) - 1);
@@ -133,11 +151,15 @@ AVX512 INLINE size_t find_narrow_512(const Spans *spans, int level, const Block 
 
 /* Each use of a loop gets a copy without the others' steps. */
 #define SPECIALISE(target, name, loop)                                                                       \
-    target static size_t name(const Spans *spans, int level, const Block *block, const int64_t *long_labels, \
-                              uint8_t *codes, uint32_t *places) {                                            \
-        return !codes         ? loop(spans, level, block, NULL, NULL, places)                                \
-               : !long_labels ? loop(spans, level, block, NULL, codes, places)                               \
-                              : loop(spans, level, block, long_labels, codes, places);                       \
+    target static size_t name(const Spans *spans, const Grid *grid, const Block *block,                      \
+                              const int64_t *long_labels, uint8_t *codes, uint32_t *places, Tally *tally) {  \
+        if (!codes)                                                                                          \
+            return loop(spans, grid, block, NULL, NULL, places, NULL);                                       \
+        if (!tally)                                                                                          \
+            return long_labels ? loop(spans, grid, block, long_labels, codes, places, NULL)                  \
+                               : loop(spans, grid, block, NULL, codes, places, NULL);                        \
+        return long_labels ? loop(spans, grid, block, long_labels, codes, places, tally)                     \
+                           : loop(spans, grid, block, NULL, codes, places, tally);                           \
     }
 
 SPECIALISE(AVX2, find_by_eights, find_narrow)
@@ -189,30 +211,31 @@ AVX2 static size_t find_wide(const Spans *given, int level, const Block *block, 
 }
 #endif
 
-static size_t find_by_vectors(const Spans *spans, int level, const Block *block, const int64_t *long_labels,
-                              uint8_t *codes, uint32_t *places) {
+static size_t find_by_vectors(const Spans *spans, const Grid *grid, const Block *block,
+                              const int64_t *long_labels, uint8_t *codes, uint32_t *places, Tally *tally) {
 #ifdef STREAMPR_AVX2
     if (!__builtin_cpu_supports("avx2"))
         return 0;
     if (!block->narrow || !spans->narrow)
-        return codes ? 0 : find_wide(spans, level, block, places);
+        return codes ? 0 : find_wide(spans, grid->level, block, places);
     const bool sixteens = STREAMPR_VECTOR_BITS >= 512 && __builtin_cpu_supports("avx512f");
-    return (sixteens ? find_by_sixteens : find_by_eights)(spans, level, block, long_labels, codes, places);
+    return (sixteens ? find_by_sixteens : find_by_eights)(spans, grid, block, long_labels, codes, places,
+                                                          tally);
 #else
-    (void)spans, (void)level, (void)block, (void)long_labels, (void)codes, (void)places;
+    (void)spans, (void)grid, (void)block, (void)long_labels, (void)codes, (void)places, (void)tally;
     return 0;
 #endif
 }
 
-bool spans_check_and_find(const Spans *spans, int level, const Block *block, const int64_t *long_labels,
-                          uint8_t *codes, uint32_t *places) {
-    return find_by_vectors(spans, level, block, long_labels, codes, places) == block->n;
+bool spans_check_and_find(const Spans *spans, const Grid *grid, const Block *block,
+                          const int64_t *long_labels, uint8_t *codes, uint32_t *places, Tally *tally) {
+    return find_by_vectors(spans, grid, block, long_labels, codes, places, tally) == block->n;
 }
 
-void spans_find(const Spans *spans, int level, const Block *block, uint32_t *restrict places) {
-    size_t i = find_by_vectors(spans, level, block, NULL, NULL, places);
+void spans_find(const Spans *spans, const Grid *grid, const Block *block, uint32_t *restrict places) {
+    size_t i = find_by_vectors(spans, grid, block, NULL, NULL, places, NULL);
     for (; i < block->n; i++) {
         int64_t ordinal = ordinal_of(block->narrow ? block->narrow[i] : block->wide[i]);
-        places[i] = 2 * span_slot(spans, ordinal, level) + block->labels[i];
+        places[i] = 2 * span_slot(spans, ordinal, grid->level) + block->labels[i];
     }
 }

@@ -69,8 +69,8 @@ static int64_t ordinal_at(const Block *block, size_t i) {
 }
 
 /* Adds row i to the missed ones, or to a recent equal, so that a pinned tie takes little room. */
-RARE void hand_back(Tally *tally, const Block *block, size_t i, double weight) {
-    const Row row = {ordinal_at(block, i), block->labels[i] ? weight : -weight};
+RARE static void hand_back(Tally *tally, const Block *block, size_t i, double weight) {
+    const Row row = {ordinal_at(block, i), tally->places[i] % 2 ? weight : -weight};
     Row *missed = tally->missed;
     if (!(weight > 0))
         return;
@@ -83,8 +83,7 @@ RARE void hand_back(Tally *tally, const Block *block, size_t i, double weight) {
     missed[tally->n_missed++] = row;
 }
 
-/* A counter is full: either its slot is blocked, or this is its 65,536th row. */
-RARE void wrap_round(Tally *tally, const Grid *grid, const Block *block, size_t i) {
+RARE void table_wrap_round(Tally *tally, const Grid *grid, const Block *block, size_t i) {
     Table *table = tally->table;
     const size_t slot = tally->places[i] / 2;
     const bool blocked = slot == NO_SLOT || (!table->hash_bits && spans_is_pinned(&table->spans, grid, slot,
@@ -111,17 +110,24 @@ void table_find(const Table *table, const Grid *grid, const Block *block, uint32
     if (table->hash_bits)
         hash_find(table, grid, block, places);
     else
-        spans_find(&table->spans, grid->level, block, places);
+        spans_find(&table->spans, grid, block, places);
     refine_places(table, block, places);
 }
 
-bool table_check_and_find(const Table *table, const Grid *grid, const Block *block,
-                          const int64_t *long_labels, uint8_t *codes, uint32_t *places) {
-    if (table->hash_bits ||
-        !spans_check_and_find(&table->spans, grid->level, block, long_labels, codes, places))
+bool table_check_and_find(Table *table, const Grid *grid, const Block *block, const int64_t *long_labels,
+                          uint8_t *codes, uint32_t *places, Tally *tally) {
+    if (table->hash_bits || block->n % 8)
         return false;
-    refine_places(table, block, places);
-    return true;
+    Tally *early = table->n_rounds || table->hot_slot ? NULL : tally;
+    if (spans_check_and_find(&table->spans, grid, block, long_labels, codes, places, early)) {
+        refine_places(table, block, places);
+        return true;
+    }
+    if (early && early->n_counted) {
+        table_uncount(table, grid, places, early->n_counted, NULL);
+        early->n_counted = early->n_missed = 0;
+    }
+    return false;
 }
 
 void table_prefetch(const Table *table, const uint32_t *places, size_t n) {
@@ -135,12 +141,12 @@ void table_prefetch(const Table *table, const uint32_t *places, size_t n) {
             PREFETCH((const char *)table->storage + places[i] * size);
 }
 
-/* Does `step` for each `row` of the block, and meanwhile asks for the first `streams` of a later one. */
-#define EACH_ROW(block, streams, step)                                                                       \
+/* Does `step` for the block's rows from `from`, and meanwhile asks for the first `streams` of a later one. */
+#define EACH_ROW(block, from, streams, step)                                                                 \
     do {                                                                                                     \
         const Ahead ahead = (block)->ahead;                                                                  \
         const size_t n_rows = (block)->n;                                                                    \
-        size_t first = 0;                                                                                    \
+        size_t first = (from);                                                                               \
         for (; first + 8 <= n_rows; first += 8) {                                                            \
             for (int which = 0; which < (streams); which++)                                                  \
                 PREFETCH_FAR(ahead.data[which] + first * ahead.stride[which]);                               \
@@ -154,15 +160,6 @@ void table_prefetch(const Table *table, const uint32_t *places, size_t n) {
             step;                                                                                            \
         }                                                                                                    \
     } while (0)
-
-/* With the store after the branch, the addition and the branch are one instruction. */
-INLINE void count_one(uint16_t *counter, Tally *tally, const Grid *grid, const Block *block, size_t row) {
-    const uint16_t count = (uint16_t)(*counter + 1);
-    if (UNLIKELY(count == 0))
-        wrap_round(tally, grid, block, row);
-    else
-        *counter = count;
-}
 
 /* Returns what the counter was. */
 INLINE double count_weight(double *counter, double weight, Tally *tally, const Block *block, size_t row) {
@@ -181,9 +178,11 @@ void table_count(Tally *tally, const Grid *grid, const Block *block) {
     uint16_t *counters = (uint16_t *)sums;
     tally->table->dirty = true;
     if (!tally->table->weighted)
-        EACH_ROW(block, 2, count_one(counters + places[row], tally, grid, block, row));
+        EACH_ROW(block, tally->n_counted, 2,
+                 table_count_one(counters + places[row], tally, grid, block, row));
     else
-        EACH_ROW(block, 3, count_weight(sums + places[row], weights ? weights[row] : 1, tally, block, row));
+        EACH_ROW(block, 0, 3,
+                 count_weight(sums + places[row], weights ? weights[row] : 1, tally, block, row));
 }
 
 void table_count_with_squares(Tally *weights, Tally *squares, const Block *block, double *saved) {
@@ -191,10 +190,13 @@ void table_count_with_squares(Tally *weights, Tally *squares, const Block *block
     const double *given = block->weights;
     double *sums = weights->table->storage, *sums_of_squares = squares->table->storage;
     weights->table->dirty = squares->table->dirty = true;
-    EACH_ROW(block, 3, {
+    EACH_ROW(block, 0, 3, {
         const double weight = given[row];
         if (row % 8 == 0)
             PREFETCH(saved + row + SAVED_AHEAD);
+        /* Weighted counters are four times as wide, and may not fit the second cache either. */
+        if (row + 24 < n_rows)
+            PREFETCH(sums + places[row + 24]);
         saved[row] = count_weight(sums + places[row], weight, weights, block, row);
         count_weight(sums_of_squares + stretches[row], weight * weight, squares, block, row);
     });

@@ -71,6 +71,7 @@ typedef struct {
     const uint32_t *places;
     Row *missed;
     size_t n_missed;
+    size_t n_counted; /* the first rows, which table_check_and_find() has counted on its way */
 } Tally;
 
 /* NULL if no table would help, or if there is no memory for it. It is released with free(). */
@@ -79,11 +80,11 @@ Table *table_plan(const Bins *bins, const Grid *grid, const Demand *demand);
 void table_find(const Table *table, const Grid *grid, const Block *block, uint32_t *restrict places);
 /* The same in one pass over float32 rows that are not checked yet, whose labels are `long_labels` if those
  * are given. Writes their codes. False unless this table and processor can, all labels are 0 or 1, and no
- * score is NaN. */
-bool table_check_and_find(const Table *table, const Grid *grid, const Block *block,
-                          const int64_t *long_labels, uint8_t *codes, uint32_t *places);
+ * score is NaN. With a tally it may count some of the rows too, but none if it returns false. */
+bool table_check_and_find(Table *table, const Grid *grid, const Block *block, const int64_t *long_labels,
+                          uint8_t *codes, uint32_t *places, Tally *tally);
 void table_prefetch(const Table *table, const uint32_t *places, size_t n);
-/* Counts the block. */
+/* Counts the rest of the block. */
 void table_count(Tally *tally, const Grid *grid, const Block *block);
 /* Counts the block's weights in one weighted table and their squares in another, and saves what the first
  * one's counters were. `saved` has room for SAVED_AHEAD more. */
@@ -112,6 +113,19 @@ INLINE size_t counter_bytes(size_t n_slots, bool weighted) {
 /* A blocked slot sends its rows back: its counters are full, or if weighted are negative. */
 void table_block_slot(Table *table, size_t slot);
 Table *table_new(size_t n_slots, bool weighted, size_t extra_bytes);
+
+/* A counter is full: either its slot is blocked, or this is its 65,536th row. */
+void table_wrap_round(Tally *tally, const Grid *grid, const Block *block, size_t row);
+
+/* With the store after the branch, the addition and the branch are one instruction. */
+INLINE void table_count_one(uint16_t *counter, Tally *tally, const Grid *grid, const Block *block,
+                            size_t row) {
+    const uint16_t count = (uint16_t)(*counter + 1);
+    if (UNLIKELY(count == 0))
+        table_wrap_round(tally, grid, block, row);
+    else
+        *counter = count;
+}
 
 INLINE double table_counter(const Table *table, size_t place) {
     return table->weighted ? table->storage[place] : ((const uint16_t *)table->storage)[place];
@@ -144,9 +158,9 @@ INLINE void table_clear(Table *table, size_t slot, size_t n) {
 }
 
 Table *spans_plan(const Bins *bins, const Grid *grid, const Demand *demand);
-void spans_find(const Spans *spans, int level, const Block *block, uint32_t *restrict places);
-bool spans_check_and_find(const Spans *spans, int level, const Block *block, const int64_t *long_labels,
-                          uint8_t *codes, uint32_t *places);
+void spans_find(const Spans *spans, const Grid *grid, const Block *block, uint32_t *restrict places);
+bool spans_check_and_find(const Spans *spans, const Grid *grid, const Block *block,
+                          const int64_t *long_labels, uint8_t *codes, uint32_t *places, Tally *tally);
 bool spans_is_pinned(const Spans *spans, const Grid *grid, size_t slot, int64_t ordinal);
 void spans_set_pinned(Table *table, const Grid *grid, bool blocked);
 /* Moves the counts to the bins, which need not have their keys. No slot may be blocked. */

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from streampr import PRAccumulator
 from streampr._accumulators import counts_of, state_of
 from streampr._histogram import grid, store
 from streampr._histogram.numpy_store import NumpyStore
@@ -77,6 +78,30 @@ def test_counters_of_pinned_ties_and_bands_wrap_round(native, dtype, centre):
     scores = (centre + spread * rng.normal(size=len(spread))).astype(dtype)
     pins = np.unique(grid.to_ordinals(scores[:2000]))
     check_measures(*fed(native, rng.random(len(scores)) < 0.02, scores, 500, pins=pins), pins)
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.int8])
+@pytest.mark.parametrize(("label", "score"), [(-100, 0.3), (1, np.nan), (77, 0.3), (-1, 0.3)])
+def test_rows_counted_before_an_odd_one_is_found_count_once_or_not_at_all(native, dtype, label, score):
+    """Ties make counters wrap round meanwhile, and the pin blocks one."""
+    rng = np.random.default_rng(0)
+    options = {"max_bins": 500, "pinned_thresholds": [0.7001], "ignore_index": -100, "nan_policy": "omit"}
+    ours, clean = PRAccumulator(**options), PRAccumulator(**options)
+    for turn in range(600):
+        labels = (rng.random(1024) < 0.02).astype(dtype)
+        scores = np.where(rng.random(1024) < 0.15, 0.3001, rng.random(1024)).astype(np.float32)
+        odd = rng.integers(1024)
+        if turn > 20:
+            spoiled = labels.copy(), scores.copy()
+            spoiled[0][odd], spoiled[1][odd] = label, score
+            labels, scores = np.delete(labels, odd), np.delete(scores, odd)
+            if label in (77, -1):
+                with pytest.raises(ValueError, match=str(label)):
+                    ours.update(*spoiled)
+        ours.update(*(spoiled if turn > 20 and label not in (77, -1) else (labels, scores)))
+        clean.update(labels, scores)
+    for part in ("keys", "positive", "negative"):
+        assert np.array_equal(getattr(state_of(ours), part), getattr(state_of(clean), part))
 
 
 @pytest.mark.parametrize(("rows", "most"), [(1, 300), (100, 1100), (20_000, 2**17)])
