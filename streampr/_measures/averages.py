@@ -62,6 +62,8 @@ def tabulate(
 
 def mean(values: Floats, n_positive: Floats, how: Average) -> Floats:
     """Over the last axis, which has an entry for each class. Classes whose value is NaN are left out."""
+    if how == "macro" and values.size and not math.isnan((sums := values.sum(axis=-1)).flat[0]):
+        return sums / values.shape[-1]
     present = ~np.isnan(np.atleast_2d(values)[0])
     weights = (
         (n_positive[present] / (n_positive.max(initial=0) or 1)) if how == "weighted" else present[present]
