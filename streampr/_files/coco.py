@@ -151,9 +151,8 @@ def read(truth_path: str, results_path: str, encoding: str | None, note: Note) -
         pieces.append(_columns(some, places, scores=[each.score for each in some]))
     if unknown := list(places)[len(ids) :]:
         raise InputValueError(
-            f"{results_path} has images that {truth_path} does not list: "
-            f"{spelling.listed(map(repr, unknown), 3)}. "
-            f"That file's ids are {spelling.listed(map(repr, ids), 3)}"
+            f"{results_path} has images that {truth_path} does not list: {spelling.listed(unknown, 3)}. "
+            f"That file's ids are {spelling.listed(ids, 3)}"
         )
     detections = {key: np.concatenate([piece.pop(key) for piece in pieces]) for key in list(pieces[0])}
     sides = (detections, results_path), (truths, truth_path)
@@ -167,7 +166,7 @@ def _evaluated(columns: Columns, names: dict[int, str], path: str, note: Note) -
     if not known.all():
         note(
             f"{path}: ignoring {np.count_nonzero(~known):,} of {len(known):,} boxes, whose category_id the "
-            f"truth does not list: {spelling.listed(map(str, np.unique(labels[~known])), 5)}. "
+            f"truth does not list: {spelling.listed(np.unique(labels[~known]).tolist(), 5)}. "
             "Check that both files number the classes alike"
         )
     elif (images[1:] >= images[:-1]).all():

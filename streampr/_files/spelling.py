@@ -98,10 +98,11 @@ def binary_key(text: str) -> str:
     return _TRUTH.get(key, key)
 
 
-def quoted(text: str) -> str:
-    return repr(text if len(text) <= 60 else text[:57] + "...")
+def quoted(text: str | float) -> str:
+    """Numbers get no quotes, which tells 1 from '1'."""
+    return repr(text[:57] + "..." if isinstance(text, str) and len(text) > 60 else text)
 
 
-def listed(texts: Iterable[str], most: int = 12) -> str:
+def listed(texts: Iterable[str | float], most: int = 12) -> str:
     texts = list(texts)
     return ", ".join(map(quoted, texts[:most])) + (f" and {len(texts) - most:,} more" if texts[most:] else "")

@@ -91,7 +91,9 @@ def test_refusals(run):
     assert "--by does not apply" in run(f"{EVAL} --by g").error
     assert "--coco-truth takes a JSON object" in run("eval --coco-truth r.json --coco-results t.json").error
     write(truth, [{**results[0], "image_id": 999}])
-    assert "has images that t.json does not list" in run(EVAL).error
+    assert "has images that t.json does not list: 999." in run(EVAL).error
+    write(truth, [{**results[0], "image_id": "1"}])
+    assert "does not list: '1'. That file's ids are 1, 2" in run(EVAL).error
 
 
 def test_arrow_is_not_loaded(run):
