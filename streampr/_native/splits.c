@@ -133,7 +133,9 @@ static size_t fill_round(Round *round, const Split *splits, size_t n, const Mass
         const int shift = MAX(split->shift - mass->least_shift, 0);
         const uint32_t offset = part - (uint32_t)(in_width(round, start) >> shift);
         recipes[split->slot - round->first_slot] = offset << SHIFT_BITS | (uint32_t)(shift + 1);
-        for (int64_t stop = start + size; stop <= start + (INT64_C(1) << split->bits); stop += size, part++) {
+        /* `stop` goes no further than the split's end: beyond the largest scores it would overflow. */
+        for (int64_t stop = start; stop < start + (INT64_C(1) << split->bits); part++) {
+            stop += size;
             const bool several = pin + 1 < end && pin[1] < stop;
             /* Where there is no pin, any of its ordinals will do. */
             set_pin(round, part, !several && pin < end && *pin < stop ? *pin++ : stop - 1, several);

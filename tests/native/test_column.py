@@ -80,6 +80,14 @@ def test_counters_of_pinned_ties_and_bands_wrap_round(native, dtype, centre):
     check_measures(*fed(native, rng.random(len(scores)) < 0.02, scores, 500, pins=pins), pins)
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_pin_among_the_largest_scores_splits_its_bin(native, sign):
+    rng = np.random.default_rng(0)
+    powers = np.where(rng.random(30_000) < 0.3, 1023, rng.integers(980, 1023, 30_000))
+    scores, pins = sign * np.ldexp(1 + rng.random(30_000), powers), grid.to_ordinals(np.r_[sign * 1.5e308])
+    check_measures(*fed(native, rng.random(30_000) < 0.3, scores, 64, 5000, pins), pins)
+
+
 @pytest.mark.parametrize("dtype", [np.int64, np.int8])
 @pytest.mark.parametrize(("label", "score"), [(-100, 0.3), (1, np.nan), (77, 0.3), (-1, 0.3)])
 def test_rows_counted_before_an_odd_one_is_found_count_once_or_not_at_all(native, dtype, label, score):
