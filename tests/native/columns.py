@@ -27,7 +27,7 @@ def draw_pool(rng):
 
 def draw_points(rng, scores):
     """On scores, just beside them, and on a finer level of the grid."""
-    finite = grid.to_ordinals(np.append(scores[np.isfinite(scores)], 0.3))
+    finite = grid.to_ordinals(np.append(scores[np.isfinite(scores)], np.float64(0.3)))
     points = rng.choice(finite, rng.choice([0, 3, 40, 600]))
     points = np.where(rng.random(len(points)) < 0.1, points + rng.integers(-1, 2, len(points)), points)
     return np.unique(grid.point_at_or_below(points, rng.choice([0, 0, 31, 37])))
