@@ -71,26 +71,20 @@ def _line_up(message: Message) -> None:
             raise InputValueError(
                 f"'score' has more than {MAX_SCORES:,} numbers: send the rows in smaller batches"
             )
-    first = getattr(message, message.per_row[0])
-    rows = len(first) if isinstance(first, list) else 1
+    columns = []
     for name in message.per_row:
-        if isinstance(column := getattr(message, name), list):
-            _check_length(message, rows, name, len(column))
-        elif column is not None or name != "weight":
-            setattr(message, name, [column])
-            if rows != 1:
-                _check_length(message, rows, name, 1)
-    for name, column in (("time", getattr(message, "time", None)), *getattr(message, "slices", {}).items()):
-        if isinstance(column, list):
-            _check_length(message, rows, name, len(column))
-
-
-def _check_length(message: Message, rows: int, name: str, length: int) -> None:
-    if length != rows:
-        raise InputValueError(
-            f"{message.per_row[0]!r} has {rows:,} values and {name!r:.80} has {length:,}: "
-            "they need one for each row"
-        )
+        column = getattr(message, name)
+        if not isinstance(column, list) and (column is not None or name != "weight"):
+            setattr(message, name, column := [column])
+        columns.append((name, column))
+    columns += ("time", getattr(message, "time", None)), *getattr(message, "slices", {}).items()
+    rows = len(message)
+    for name, column in columns:
+        if isinstance(column, list) and len(column) != rows:
+            raise InputValueError(
+                f"{message.per_row[0]!r} has {rows:,} values and {name!r:.80} has {len(column):,}: "
+                "they need one for each row"
+            )
 
 
 def _check_marks(body: bytes) -> None:
