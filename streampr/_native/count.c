@@ -179,13 +179,13 @@ INLINE bool check_and_find(Passage *way, size_t start, Scratch *scratch, uint32_
     return true;
 }
 
-static void count_with_squares(Column *column, const Block *block, const uint32_t *places, double *saved) {
+static void count_with_squares(Column *column, const Block *block, Tally *weights, double *saved) {
     Column *squared = column->squared;
     uint32_t stretches[BLOCK];
     table_find(squared->table, &(Grid){squared->level, 0, NULL}, block, stretches);
-    Tally weights = tally_of(column, places), squares = tally_of(squared, stretches);
-    table_count_with_squares(&weights, &squares, block, saved);
-    note_tally(column, &weights, block->n);
+    Tally squares = tally_of(squared, stretches);
+    table_count_with_squares(weights, &squares, block, saved);
+    note_tally(column, weights, block->n);
     note_tally(squared, &squares, block->n);
 }
 
@@ -220,7 +220,7 @@ static bool count_or_take_back(Column *column, const Rules *rules, const Admitte
         if (!check_and_find(&way, start, &scratch, places, saved ? NULL : &tally))
             break;
         if (saved)
-            count_with_squares(column, &way.block, places, saved->counters + start);
+            count_with_squares(column, &way.block, &tally, saved->counters + start);
         else
             count_block(column, rules, &way.block, &tally);
     }
