@@ -62,6 +62,7 @@ def tabulate(
 
 def mean(values: Floats, n_positive: Floats, how: Average) -> Floats:
     """Over the last axis, which has an entry for each class. Classes whose value is NaN are left out."""
+    # With no class to leave out this takes a quarter of the time, and torch's forward() asks at every step.
     if how == "macro" and values.size and not math.isnan((sums := values.sum(axis=-1)).flat[0]):
         return sums / values.shape[-1]
     present = ~np.isnan(np.atleast_2d(values)[0])

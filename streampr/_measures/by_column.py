@@ -29,7 +29,7 @@ def measure_columns(histogram: Histogram) -> ColumnMeasures:
     table = (
         np.frombuffer(found, store.MEASURES, columns).copy() if found else np.zeros(columns, store.MEASURES)
     )
-    for column in (~table["unweighted"]).nonzero()[0].tolist():
+    for column in np.flatnonzero(~table["unweighted"]).tolist():
         counts = Counts(histogram.state(column, squares=False))
         totals = counts.n_positive, counts.n_negative, counts.state.omitted
         table[column] = (*step_ap(counts), *totals, not counts.is_open.any(), False, b"")
