@@ -1,6 +1,7 @@
 """One ``State`` as compact bytes. Equal states give equal bytes, and only a possible state decodes.
 
-docs/format.md gives the layout. No general compressor is used: its output would vary with its version.
+docs/reference/state-format.md gives the layout.
+No general compressor is used: its output would vary with its version.
 """
 
 from __future__ import annotations

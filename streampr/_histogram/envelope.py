@@ -1,6 +1,6 @@
 """The outer layer of every stored state: magic, version, a JSON header, a body and a checksum.
 
-docs/format.md gives the layout.
+docs/reference/state-format.md gives the layout.
 """
 
 from __future__ import annotations

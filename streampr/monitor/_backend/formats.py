@@ -1,4 +1,4 @@
-"""The stored formats, which docs/monitor-format.md describes. No number or layout here may ever change.
+"""The stored formats of docs/reference/monitor-format.md. No number or layout here may ever change.
 
 A *tile* holds the rows of one model and one combination of slices (a *slot*) in one pane, or in one *block*
 of panes. Its key is one integer, ordered by model, slot and time. An *entry* is one thing that happened to
